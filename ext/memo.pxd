@@ -1,0 +1,16 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from .keys cimport Loaded
+from .lookup cimport Plan
+from .shelf cimport Entry, Shelf
+from .workspace cimport Workspace
+
+cdef struct Sighting:
+    Loaded loaded
+    uint64_t hash
+    double now
+    int64_t fence  # a request must not enter the memo after a purge that began meanwhile
+
+
+cdef Plan recall(Shelf shelf, Workspace work, Sighting* seen, int api, str scope, vary, bytes text)
+cdef int remember(Shelf shelf, Workspace work, Sighting* seen, bytes text, Plan plan, Entry entry) except -1

@@ -1,0 +1,68 @@
+"""Builds the compiled core. Everything else is in pyproject.toml.
+
+FASTCACHE_PURE=1       build no extension
+FASTCACHE_PORTABLE=1   use no vector instructions
+FASTCACHE_SANITIZE=1   build with AddressSanitizer and UBSan
+"""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+
+def switch(name: str) -> bool:
+    return os.environ.get(f"FASTCACHE_{name}", "0") not in ("", "0")
+
+
+def extensions() -> list[Extension]:
+    from Cython.Build import cythonize
+
+    # Cython finds a cimport by its package path, so the sources are staged under that path.
+    root = Path("build", "cython")
+    staged = shutil.copytree("ext", root / "fastcache" / "_ext", dirs_exist_ok=True)
+    for package in (staged, staged.parent):
+        (package / "__init__.py").touch()
+    flags = [] if sys.platform == "win32" else ["-O3", "-g0"]
+    sanitize = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
+    link_flags = sanitize if switch("SANITIZE") else []
+    modules = [
+        Extension(
+            f"fastcache._ext.{source.stem}",
+            [(staged / source.name).as_posix()],
+            depends=[header.as_posix() for header in Path("ext").glob("*.h")],
+            define_macros=[("FASTCACHE_PORTABLE", "1")] if switch("PORTABLE") else [],
+            extra_compile_args=flags + link_flags,
+            extra_link_args=link_flags,
+        )
+        for source in sorted(Path("ext").glob("*.pyx"))
+    ]
+    directives = {
+        "language_level": 3,
+        "freethreading_compatible": True,
+        "boundscheck": False,
+        "wraparound": False,
+        "cdivision": True,
+        "auto_pickle": False,
+        "binding": False,
+        "embedsignature": True,
+        "embedsignature.format": "clinic",
+    }
+    modules = cythonize(modules, include_path=[str(root)], compiler_directives=directives)
+    for module in modules:
+        module.optional = True  # without a compiler the fallback is installed, and says so
+    return modules
+
+
+# Neither orjson nor hiredis runs without the GIL, and no environment marker can say so.
+WITH_GIL = [] if sysconfig.get_config_var("Py_GIL_DISABLED") else ["orjson>=3.10", "hiredis>=3.2"]
+
+setup(
+    ext_modules=[] if switch("PURE") else extensions(),
+    install_requires=["xxhash>=3.6", "redis>=8.2,<9", *WITH_GIL],
+    # Objects built under other switches must not be reused.
+    options={"build_ext": {"parallel": os.cpu_count(), "force": True}},
+)

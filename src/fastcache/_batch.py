@@ -1,0 +1,140 @@
+"""Embedding batches by item: each input is cached as the request for that input alone."""
+
+import contextlib
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _vectors as vectors
+from ._codec import dumps, loads
+from ._core import Entry, Lookup
+from ._errors import RedisUnavailable
+from ._exchange import Exchange, body_of, key_of
+from ._values import Text, plain, text_bytes
+
+if TYPE_CHECKING:
+    from ._llm_base import BaseLLMCache
+
+# With any other field, an input's vector may depend on its neighbours.
+_INDEPENDENT = frozenset(("model", "input", "encoding_format", "dimensions", "user"))
+
+
+def single_requests(request: Any, stripped: Collection[str]) -> list[vectors.Json]:
+    """A request for each input of a valid batch, or none if it must be cached whole."""
+    fields = loads(text_bytes(request)) if isinstance(request, Text) else request
+    while type(fields) is not dict:
+        fields = plain(fields)
+    inputs = fields.get("input")
+    others = (name for name, value in fields.items() if value is not None and name not in stripped)
+    if not isinstance(inputs, list | tuple) or not _INDEPENDENT.issuperset(others):
+        return []
+    are_texts = all(isinstance(each, str) and each for each in inputs)
+    if are_texts or all(map(_is_tokens, inputs)):
+        return [{**fields, "input": each} for each in inputs]
+    return []
+
+
+def _is_tokens(value: object) -> bool:
+    return isinstance(value, list | tuple) and set(map(type, value)) == {int}
+
+
+def _with_inputs(request: Any, fields: vectors.Json) -> Any:
+    """The reduced request, in the form that the caller gave."""
+    if isinstance(request, Text):
+        text = dumps(fields)
+        return text.decode() if isinstance(request, str) else type(request)(text)
+    if isinstance(request, Mapping):
+        return fields
+    return request.model_copy(update={"input": fields["input"]})
+
+
+class Batch(Exchange):
+    def __init__(
+        self,
+        cache: "BaseLLMCache",
+        found: Lookup,
+        request: Any,
+        refresh: bool,
+        max_age: float | None,
+        singles: list[vectors.Json],
+        probe: Callable[[object], Lookup],
+    ) -> None:
+        super().__init__(cache, found, request, refresh, max_age)
+        self._whole, self._original = found, request
+        lookups = list(map(probe, singles))
+        self._order = list(map(key_of, lookups))
+        self._singles = dict(zip(self._order, singles, strict=True))
+        self._lookups = dict(zip(self._order, lookups, strict=True))  # the distinct inputs
+        self._items: dict[str, vectors.Item] = {}  # those that are at hand
+        self._reduce()
+
+    def _missing(self) -> list[str]:
+        return [key for key in self._lookups if key not in self._items]
+
+    def _reduce(self) -> None:
+        """Take in the hits, and work out what is left to ask for."""
+        for key, found in self._lookups.items():
+            if found.body and key not in self._items and (items := vectors.split(found.body, [1])):
+                self._items[key] = items[0]
+        missing = self._missing()
+        if not missing:
+            self.found = self._as_hit()
+        elif len(missing) < len(self._order):
+            inputs = [self._singles[key]["input"] for key in missing]
+            self.request = _with_inputs(self._original, {**self._singles[missing[0]], "input": inputs})
+            self.is_reduced = True
+            self.found = self._whole._answered(None, None, self._usage())
+
+    def _usage(self) -> Any:
+        return vectors.total([item.usage for item in self._items.values()])
+
+    def _body(self) -> bytes:
+        return vectors.join([self._items[key] for key in self._order], self._usage())
+
+    def _as_hit(self) -> Lookup:
+        hits, now = list(self._lookups.values()), self.io.tiers.shelf.now()
+        body = (len(self._order) == 1 and hits[0].body) or self._body()
+        entry = Entry(key_of(self._whole), body, now - max(hit.age or 0 for hit in hits), now, now)
+        return self._whole._hit(entry, any(hit.tier == "redis" for hit in hits), now)
+
+    async def _search(self, in_redis: bool) -> None:
+        if not self.found.hit:
+            whole, *lookups = await self._find([self._whole, *self._lookups.values()], in_redis)
+            if whole.hit:  # `store` keeps a batch whole
+                self.found, self._lookups = whole, {key_of(whole): whole}
+            else:
+                self._lookups = dict(zip(self._lookups, lookups, strict=True))
+                self._reduce()
+
+    def _count(self) -> None:
+        for found in self._lookups.values():
+            self.cache._count(found)
+
+    async def finish(self, response: object, ttl: float | None) -> bool:
+        missing, cached_usage = self._missing(), self._usage()
+        body = body_of(response)
+        items = vectors.split(body or b"", [len(self._singles[key]["input"]) for key in missing])
+        if items is None:
+            if self.is_reduced and body and b'"embedding' in body:  # vectors, but not one to an input
+                self.request, self.is_reduced, self._items = self._original, False, {}
+                return False
+            self.cache._count_write(False)
+            self.found = self._whole._answered(body, response, None)
+            return True
+        entries = []
+        for key, item in zip(missing, items, strict=True):
+            self._items[key] = item
+            single = response if len(items) == 1 else vectors.join([item], item.usage)
+            if entry := self.cache._entry(self._lookups[key], single, ttl):
+                entries.append(entry)
+        await self._store(entries, any(self._lookups[key]._replaces for key in missing))
+        if self._whole._replaces:
+            await self._retire_whole()
+        self.found = self._whole._answered(
+            self._body() if self.is_reduced else body, response, cached_usage
+        )
+        return True
+
+    async def _retire_whole(self) -> None:
+        """After a refresh, a copy that was stored whole must not outrank the new items."""
+        with contextlib.suppress(RedisUnavailable):
+            await self.io.invalidate([key_of(self._whole)])

@@ -1,0 +1,147 @@
+"""One request's way through the cache, from a miss in memory to its stored answer.
+
+`fetch` and the HTTP integrations, sync and async, all follow these steps:
+
+    with exchange:
+        await exchange.begin()
+        if not exchange.found.hit:
+            ...send exchange.request...
+            await exchange.finish(response, ttl)
+"""
+
+import time
+from typing import TYPE_CHECKING, Any, Self
+
+from ._codec import dumps
+from ._core import Entry, Lookup
+from ._errors import RedisUnavailable
+from ._flights import Flight
+from ._values import Text
+
+if TYPE_CHECKING:
+    from ._llm_base import BaseLLMCache
+
+
+def key_of(found: Lookup) -> str:
+    assert found.key is not None
+    return found.key
+
+
+def with_entry(found: Lookup, entry: Entry | None, from_redis: bool, now: float, max_age: float | None) -> Lookup:
+    """The miss as a hit, if there is an entry that is young enough."""
+    if entry is None:
+        return found
+    if max_age is None or now - entry.created <= max_age:
+        return found._hit(entry, from_redis, now)
+    found._replaces = True
+    return found
+
+
+def body_of(response: object) -> bytes | None:
+    """A response that was not stored, as bytes. None if JSON cannot hold it."""
+    try:
+        if isinstance(response, Text):
+            return response.encode() if isinstance(response, str) else bytes(response)
+        return dumps(response)
+    except (TypeError, ValueError, RecursionError):
+        return None
+
+
+class Exchange:
+    def __init__(
+        self, cache: "BaseLLMCache", found: Lookup, request: Any, refresh: bool, max_age: float | None
+    ) -> None:
+        self.cache, self.io = cache, cache._io
+        self.found = found  # the outcome so far
+        self.request = request  # what to send upstream
+        self.is_reduced = False  # whether that is less than the caller asked for
+        self._refresh, self._max_age = refresh, max_age
+        self._flight: Flight | None = None
+        self._lease: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Let those who wait for this call go on. Calling it again does nothing."""
+        flight, lease, self._flight, self._lease = self._flight, self._lease, None, None
+        if flight:
+            self.cache._flights.land(flight)
+        if lease and self.io.remote:
+            self.io.remote.release_lease(lease)
+
+    async def begin(self) -> None:
+        """Look in Redis, and wait for an equal request that is already on its way."""
+        if self.found.status == "miss" and not self._refresh:
+            await self._search(in_redis=True)
+            if not self.found.hit and not self.found.stream:
+                await self._coalesce()
+        self._count()
+        if self.found.hit:
+            self.release()
+
+    async def finish(self, response: object, ttl: float | None) -> bool:
+        """Store the answer. False means that it is of no use, and `request` must be sent anew."""
+        entry = self.cache._entry(self.found, response, ttl)
+        if entry:
+            await self._store([entry], self.found._replaces)
+        self.found = self.found._answered(entry.body if entry else body_of(response), response, None)
+        return True
+
+    async def _coalesce(self) -> None:
+        flight, landed = self.cache._flights.join(key_of(self.found))
+        if landed:
+            await self.io.wait(landed, flight.deadline - time.monotonic())
+            await self._search(in_redis=True)
+        else:
+            self._flight = flight
+            await self._search(in_redis=False)  # the last leader may have landed since we looked
+            if not self.found.hit and await self._await_lease(flight):
+                await self._search(in_redis=True)
+        if self.found.hit:
+            self.cache._flights.count_coalesced()
+
+    async def _await_lease(self, flight: Flight) -> bool:
+        """Take the lease, or wait until its holder lets go. False if Redis cannot say."""
+        remote, pause = self.io.remote, 0.002
+        if remote is None or not remote.is_steady():
+            return False
+        self._lease = token = remote.leases.expect(flight.key, flight.deadline)
+        holder = first = await self.io.run(remote.take_lease, token)
+        while holder and holder == first != token and time.monotonic() + pause < flight.deadline:
+            await self.io.sleep(pause)
+            pause = min(2 * pause, 0.05)
+            holder = await self.io.run(remote.take_lease, token)
+        return holder is not None
+
+    async def _search(self, in_redis: bool) -> None:
+        (self.found,) = await self._find([self.found], in_redis)
+
+    async def _find(self, lookups: list[Lookup], in_redis: bool) -> list[Lookup]:
+        """The lookups, with each miss tried again."""
+        shelf, since, results = self.io.tiers.shelf, time.perf_counter(), []
+        for found in lookups:
+            if not found.hit:
+                found._since = since
+                found = with_entry(found, shelf.get(key_of(found)), False, shelf.now(), self._max_age)
+            results.append(found)
+        if in_redis and self.io.remote and (missing := [i for i, f in enumerate(results) if not f.hit]):
+            keys = [key_of(results[i]) for i in missing]
+            entries = await self.io.read(keys, self.found._scope, self.found.model)
+            for i, entry in zip(missing, entries, strict=True):
+                results[i] = with_entry(results[i], entry, True, shelf.now(), self._max_age)
+        return results
+
+    def _count(self) -> None:
+        self.cache._count(self.found)
+
+    async def _store(self, entries: list[Entry], replaces: bool) -> None:
+        try:
+            stored = await self.io.write(entries, "announce" if replaces else "quietly")
+        except RedisUnavailable:  # logged and counted; the caller has paid for this answer
+            stored = 0
+        for index in range(len(entries)):
+            self.cache._count_write(index < stored)

@@ -1,0 +1,52 @@
+"""State that stays usable in the child of a fork, where other threads' locks are never released."""
+
+import collections
+import os
+import threading
+import weakref
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+
+_watched: "weakref.WeakValueDictionary[int, ForkAware]" = weakref.WeakValueDictionary()
+
+
+class ForkAware:
+    """Has a lock, which a child process replaces. A subclass may reset more in `after_fork`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # a finaliser may use the cache at any moment
+        _watched[id(self)] = self
+
+    def after_fork(self) -> None:
+        """Called once every lock is new. It must not use other ForkAware objects."""
+
+    def resume(self) -> None:
+        """Called once every `after_fork` has run."""
+
+
+def _in_child() -> None:
+    watched = list(_watched.values())
+    for each in watched:
+        each.lock = threading.RLock()
+    for each in watched:
+        each.after_fork()
+    for each in watched:
+        each.resume()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)
+
+
+class Counters(ForkAware, Generic[K]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts = collections.defaultdict[K, int](int)
+
+    def add(self, name: K, amount: int = 1) -> None:
+        with self.lock:
+            self._counts[name] += amount
+
+    def __getitem__(self, name: K) -> int:
+        return self._counts.get(name, 0)

@@ -1,0 +1,73 @@
+"""A small language of tests on JSON, so that a rule is written once and both cores run it."""
+
+import enum
+from collections.abc import Iterator
+from typing import NamedTuple
+
+Op = enum.IntEnum(
+    "Op",
+    "PRESENT FILLED FALSE ZERO NOT_NEGATIVE ONE_OF STARTS HAS SOME ANYWHERE ANY ALL NOT",
+    start=0,
+)
+
+
+class Pattern(NamedTuple):
+    """Combine patterns with `|`, `&` and `~`."""
+
+    op: Op
+    words: tuple[str, ...] = ()
+    parts: tuple["Pattern", ...] = ()
+
+    def __or__(self, other: "Pattern") -> "Pattern":
+        return self._join(Op.ANY, other)
+
+    def __and__(self, other: "Pattern") -> "Pattern":
+        return self._join(Op.ALL, other)
+
+    def __invert__(self) -> "Pattern":
+        return Pattern(Op.NOT, parts=(self,))
+
+    def _join(self, op: Op, other: "Pattern") -> "Pattern":
+        return Pattern(op, parts=(*(self.parts if self.op is op else (self,)), other))
+
+    def all_words(self) -> Iterator[str]:
+        yield from self.words
+        for part in self.parts:
+            yield from part.all_words()
+
+
+PRESENT = Pattern(Op.PRESENT)  # anything at all
+FILLED = Pattern(Op.FILLED)  # not null, false, 0, "", [] or {}
+FALSE = Pattern(Op.FALSE)
+ZERO = Pattern(Op.ZERO)
+NOT_NEGATIVE = Pattern(Op.NOT_NEGATIVE)  # a number, 0 or more
+
+
+def one_of(*words: str) -> Pattern:
+    """A string that is one of these lower-case ASCII words, in any case, after any spaces."""
+    return Pattern(Op.ONE_OF, words)
+
+
+def starts(*words: str) -> Pattern:
+    """As `one_of`, but the string may go on."""
+    return Pattern(Op.STARTS, words)
+
+
+def has(**members: Pattern) -> Pattern:
+    """An object in which at least one of these members is not null and fits its pattern."""
+    return Pattern(Op.HAS, tuple(members), tuple(members.values()))
+
+
+def anywhere(**members: Pattern) -> Pattern:
+    """As `has`, for the value itself or anything inside it."""
+    return Pattern(Op.ANYWHERE, tuple(members), tuple(members.values()))
+
+
+def some(item: Pattern) -> Pattern:
+    """An array with an item that fits."""
+    return Pattern(Op.SOME, parts=(item,))
+
+
+def every(item: Pattern) -> Pattern:
+    """An array that is not empty, and whose items all fit."""
+    return some(PRESENT) & ~some(~item)

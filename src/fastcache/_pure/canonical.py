@@ -1,0 +1,77 @@
+"""Canonical JSON: RFC 8785, with exact integers."""
+
+import math
+from collections.abc import Collection
+from decimal import Decimal
+from json.encoder import encode_basestring
+
+from .._errors import NOT_FINITE, REPEATED_NAME, too_large
+from .._sizes import MAX_BYTES
+from .._values import Text, text_bytes, utf8
+from .tree import Integer, Members, Tree, pack, read
+
+
+def canonical_json(value: object) -> bytes:
+    """Return a Python value as canonical JSON."""
+    return write(pack(value))
+
+
+def canonicalize(text: Text) -> bytes:
+    """Return JSON text, bytes-like or str, as canonical JSON."""
+    return write(read(text_bytes(text)))
+
+
+def write(tree: Tree, for_key: bool = False, stripped: Collection[str] = ()) -> bytes:
+    """Members named in `stripped` are checked, then left out of the root and of its extra_body."""
+    parts: list[str] = []
+
+    def add(node: Tree, keep_order: bool = False, level: int = 0) -> None:
+        if isinstance(node, Members):
+            if len(dict(node)) != len(node):
+                raise ValueError(REPEATED_NAME)
+            opened = len(parts)
+            for name, value in node if keep_order else sorted(node, key=_utf16_name):
+                before = len(parts)
+                parts.append(("," if before > opened else "{") + encode_basestring(name) + ":")
+                add(value, for_key and name == "properties", level == 2 and name == "extra_body")
+                if level and name in stripped:
+                    del parts[before:]
+            parts.append("}" if len(parts) > opened else "{}")
+        elif isinstance(node, list):
+            for index, item in enumerate(node):
+                parts.append("," if index else "[")
+                add(item)
+            parts.append("]" if node else "[]")
+        else:
+            parts.append(_scalar(node))
+
+    add(tree, level=2)
+    if len(data := utf8("".join(parts))) > MAX_BYTES:
+        raise too_large()
+    return data
+
+
+def _utf16_name(member: tuple[str, Tree]) -> bytes:
+    return member[0].encode("utf-16-be")
+
+
+def _scalar(node: Tree) -> str:
+    if isinstance(node, str):
+        return encode_basestring(node)
+    if isinstance(node, Integer):
+        return node.decode()
+    if isinstance(node, float):
+        return _number(node)
+    return "null" if node is None else "true" if node else "false"
+
+
+def _number(value: float) -> str:
+    """The shortest digits, laid out as ECMAScript does."""
+    if not math.isfinite(value):
+        raise ValueError(NOT_FINITE)
+    if value == 0:
+        return "0"
+    text = repr(value).removesuffix(".0")
+    if "e" in text and 1e-6 <= abs(value) < 1e21:
+        return format(Decimal(text), "f")
+    return text.replace("e-0", "e-")

@@ -1,0 +1,59 @@
+"""The patterns of fastcache._patterns, evaluated on a tree."""
+
+from .._patterns import Op, Pattern
+from .tree import Integer, Members, Tree
+
+
+def number_of(node: Tree) -> float | None:
+    return float(node) if isinstance(node, float | Integer) else None
+
+
+def matches(pattern: Pattern, node: Tree) -> bool:
+    op, words, parts = pattern
+    match op:
+        case Op.HAS:
+            return isinstance(node, Members) and _has(pattern, node)
+        case Op.ANY:
+            return any(matches(part, node) for part in parts)
+        case Op.ALL:
+            return all(matches(part, node) for part in parts)
+        case Op.NOT:
+            return not matches(parts[0], node)
+        case Op.SOME:
+            return isinstance(node, list) and any(matches(parts[0], item) for item in node)
+        case Op.ANYWHERE:
+            return _anywhere(pattern, node)
+        case Op.ONE_OF | Op.STARTS:
+            if not isinstance(node, str):
+                return False
+            text = node.lstrip(" ")[:64].encode("ascii", "replace").lower().decode()
+            return text in words if op is Op.ONE_OF else text.startswith(words)
+        case Op.FILLED:
+            return bool(node) and number_of(node) != 0
+        case Op.ZERO:
+            return number_of(node) == 0
+        case Op.NOT_NEGATIVE:
+            return (number := number_of(node)) is not None and number >= 0
+        case Op.FALSE:
+            return node is False
+    return True
+
+
+def _has(pattern: Pattern, node: Members) -> bool:
+    return any(
+        matches(pattern.parts[pattern.words.index(name)], value)
+        for name, value in node
+        if name in pattern.words and value is not None
+    )
+
+
+def _anywhere(pattern: Pattern, root: Tree) -> bool:
+    pending = [root]
+    while pending:
+        if isinstance(node := pending.pop(), Members):
+            if _has(pattern, node):
+                return True
+            pending += [value for _, value in node]
+        elif isinstance(node, list):
+            pending += node
+    return False

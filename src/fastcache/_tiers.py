@@ -1,0 +1,107 @@
+"""Memory and Redis as one store of entries. DualCache and LLMCache, sync and async, share it."""
+
+import math
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from . import _checks as checks
+from ._core import Entry
+from ._fork import Counters
+from ._journal import Mark, Target
+from ._local import Local
+from ._stats import Stats
+
+if TYPE_CHECKING:
+    from ._redis.remote import Remote
+
+Mode = Literal["memory", "dual", "redis"]
+# How a write treats an older value, which other processes may hold.
+Overwrite = Literal["quietly", "announce", "announce_if_present"]
+
+
+class Tiers:
+    def __init__(
+        self,
+        *,
+        for_llm: bool,
+        max_size: int,
+        max_bytes: int,
+        redis: Any,
+        prefix: str,
+        mode: Mode | None,
+        redis_timeout: float,
+        clock: Callable[[], float] | None,
+    ) -> None:
+        self.mode = ("memory" if redis is None else "dual") if mode is None else mode
+        if self.mode not in ("memory", "dual", "redis"):
+            raise ValueError(f"mode must be memory, dual or redis, not {mode!r}")
+        if self.mode != "memory" and redis is None:
+            raise ValueError(f"mode {mode} needs redis, a URL or a client")
+        if not isinstance(prefix, str) or not prefix:
+            raise ValueError("prefix must be a str that is not empty")
+        if (timeout := checks.seconds("redis_timeout", redis_timeout)) > 3600:
+            raise ValueError("redis_timeout must be at most 3600 seconds")
+        self.local = Local(
+            checks.count("max_size", max_size),
+            checks.count("max_bytes", max_bytes),
+            checks.function("clock", clock),
+            for_llm,
+        )
+        self.shelf = self.local.shelf
+        self._counters = Counters[str]()
+        self.remote: Remote | None = None
+        if self.mode != "memory":
+            from ._redis import remote  # redis-py is slow to import
+
+            self.remote = remote.Remote(redis, prefix, timeout, self.local, self.mode == "dual")
+            weakref.finalize(self, self.remote.abandon).atexit = False
+
+    def write(self, entries: Sequence[Entry], overwrite: Overwrite) -> int:
+        """Return how many were stored. Only redis mode waits for Redis, or raises."""
+        remote = self.remote
+        if remote and self.mode == "redis":
+            return remote.write(entries, overwrite)
+        if remote and not remote.start():
+            return 0
+        stored = 0
+        for entry in entries:
+            if overwrite == "announce":  # an answer that was asked for earlier must not land later
+                self.local.invalidate([entry.key], Mark(math.nextafter(entry.since, -math.inf)))
+            kept = self.shelf.put(entry)
+            if remote and (kept or not self.local.journal.voids(entry)):
+                kept |= remote.queue.put(entry, overwrite)
+            stored += kept
+        return stored
+
+    def invalidate(self, target: Target) -> int:
+        """Remove entries from both tiers and every process, and return how many."""
+        mark = Mark(time.perf_counter())
+        removed = self.local.invalidate(target, mark)
+        try:
+            if self.remote:
+                removed |= self.remote.invalidate(target, mark)
+        finally:
+            self._counters.add("deletions", len(removed))
+        return len(removed)
+
+    def flush(self, timeout: float | None = None) -> bool:
+        return self.remote is None or self.remote.queue.flush(timeout)
+
+    def health(self) -> Stats:
+        redis = self.remote and self.remote.health()
+        return {"ok": redis is None or redis["ok"], "mode": self.mode, "redis": redis}
+
+    def stats(self) -> Stats:
+        return self.shelf.stats() | {
+            "deletions": self._counters["deletions"],
+            "redis": self.remote and self.remote.stats(),
+        }
+
+    def close(self) -> None:
+        if self.remote:
+            self.remote.close()
+        self.shelf.forget_requests()
+        for entry in self.shelf.entries():
+            self.shelf.discard(entry)

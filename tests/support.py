@@ -1,0 +1,105 @@
+"""Requests, answers and helpers that the tests share."""
+
+import functools
+import gzip
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+import fastcache
+
+ROOT = Path(__file__).parent.parent
+PATHS = {
+    "/chat/completions": "chat",
+    "/completions": "completion",
+    "/embeddings": "embed",
+    "/responses": "responses",
+    "/messages": "messages",
+}
+
+compiled_only = pytest.mark.skipif(not fastcache.COMPILED, reason="about the compiled core")
+measures_memory = pytest.mark.skipif(
+    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="needs Linux's own allocator"
+)
+
+
+class Clock:
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+def chat(text="hi", **fields):
+    messages = [{"role": "user", "content": text}]
+    return {"model": "gpt-4", "messages": messages, "temperature": 0, **fields}
+
+
+def answer(text="hello", finish="stop", tokens=10):
+    message = {"role": "assistant", "content": text}
+    choices = [{"index": 0, "message": message, "finish_reason": finish}]
+    return encode({"choices": choices, "usage": {"total_tokens": tokens}})
+
+
+def encode(value):
+    return json.dumps(value).encode()
+
+
+def put(cache, request, response=None, *, scope="a", kind="chat", ttl=None, **options):
+    found = cache.lookup(kind, request, scope=scope, **options)
+    return cache.store(found, response or answer(), ttl=ttl)
+
+
+def status(cache, request, *, scope="a", kind="chat", **options):
+    found = cache.lookup(kind, request, scope=scope, **options)
+    return found.reason or found.status
+
+
+def data(*parts):
+    if not (folder := os.environ.get("FASTCACHE_DATA")):
+        pytest.skip("FASTCACHE_DATA does not name the folder of public test data")
+    return Path(folder, *parts)
+
+
+@functools.cache
+def exchanges():
+    """The recorded exchanges, each with its line number and kind."""
+    lines = gzip.decompress(data("llm", "exchanges.jsonl.gz").read_bytes()).splitlines()
+    recorded = [json.loads(line) | {"line": number} for number, line in enumerate(lines, 1)]
+    for each in recorded:
+        path = each["path"].partition("?")[0]
+        each["kind"] = next(kind for end, kind in PATHS.items() if path.endswith(end))
+    return recorded
+
+
+def eventually(condition, timeout=10):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition did not come true in time"
+        time.sleep(0.002)
+    return result
+
+
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def in_child(code, *args, timeout=100, **environment):
+    """Run code in a new interpreter, so that a crash or a deadlock fails one test."""
+    paths = [str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, args)],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.stdout.strip()

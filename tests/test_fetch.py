@@ -1,0 +1,128 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import answer, chat, encode, eventually, status
+
+from fastcache import AsyncLLMCache, LLMCache
+
+
+def test_call_gets_the_request_as_given(cache):
+    for request in (chat("a"), encode(chat("b"))):
+        seen = []
+        for expected in ("miss", "hit"):
+            found = cache.fetch("chat", request, lambda r, to=seen: to.append(r) or answer(), scope="a")
+            assert (found.status, found.body) == (expected, answer())
+            assert (found.cached_usage is None) == (expected == "miss")
+        assert len(seen) == 1
+        assert seen[0] is request
+
+
+def test_what_is_not_stored_still_reaches_the_caller(cache):
+    assert cache.fetch("chat", chat(), lambda _: {"error": 1}, scope="a").json() == {"error": 1}
+    stream = iter([])
+    found = cache.fetch("chat", chat(stream=True), lambda _: stream, scope="a")
+    assert (found.reason, found.body, found.response) == ("stream", None, stream)
+
+
+@pytest.mark.parametrize("error", [KeyError("x"), StopIteration(), KeyboardInterrupt()])
+def test_exceptions_pass_unchanged_and_are_not_replayed(cache, error):
+    def fail(request):
+        raise error
+
+    with pytest.raises(type(error)) as raised:
+        cache.fetch("chat", chat(), fail, scope="a")
+    assert raised.value is error
+    assert cache.fetch("chat", chat(), lambda _: answer(), scope="a").body == answer()
+
+
+def test_an_async_call_is_refused_by_the_sync_cache(cache):
+    with pytest.raises(TypeError, match="AsyncLLMCache"):
+        cache.fetch("chat", chat(), asyncio.sleep, scope="a")
+
+
+def test_a_thousand_threads_make_one_call():
+    cache, calls, barrier = LLMCache(), [], threading.Barrier(1000)
+
+    def call(request):
+        calls.append(request)
+        eventually(lambda: any(flight.landed for flight in cache._flights._flights.values()))
+        return answer()
+
+    def ask(_):
+        barrier.wait()
+        return cache.fetch("chat", chat(), call, scope="a").body
+
+    with ThreadPoolExecutor(1000) as pool:
+        assert set(pool.map(ask, range(1000))) == {answer()}
+    assert (len(calls), cache.stats()["hits"], cache.stats()["misses"]) == (1, 999, 1)
+
+
+class Provider:
+    """Holds its first call until `go` is set, and then gives `first`."""
+
+    def __init__(self, first=None):
+        self.calls, self.first, self.go = 0, first or answer(), asyncio.Event()
+
+    async def __call__(self, request):
+        self.calls += 1
+        if self.calls > 1:
+            return answer("own")
+        await self.go.wait()
+        if isinstance(self.first, Exception):
+            raise self.first
+        return self.first
+
+
+async def start(cache, provider, count, request=None, **options):
+    fetches = [cache.fetch("chat", request or chat(), provider, scope="a", **options) for _ in range(count)]
+    tasks = [asyncio.create_task(fetch) for fetch in fetches]
+    await asyncio.sleep(0)
+    return tasks
+
+
+@pytest.mark.anyio
+async def test_a_thousand_tasks_make_one_call():
+    cache, provider = AsyncLLMCache(), Provider()
+    leader, quitter, *others = await start(cache, provider, 1000)
+    quitter.cancel()
+    await asyncio.sleep(0)
+    provider.go.set()
+    assert {found.status for found in await asyncio.gather(*others)} == {"hit"}
+    assert ((await leader).status, provider.calls, cache.stats()["coalesced"]) == ("miss", 1, 998)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("fate", ["fails", "is refused", "is cancelled", "is slow"])
+async def test_waiters_call_for_themselves_when_the_leader(fate):
+    cache = AsyncLLMCache(coalesce_timeout=0.05 if fate == "is slow" else 60)
+    provider = Provider(RuntimeError() if fate == "fails" else b'{"error":{}}')
+    leader, *waiters = await start(cache, provider, 5)
+    if fate == "is cancelled":
+        leader.cancel()
+    elif fate != "is slow":
+        provider.go.set()
+    assert {found.body for found in await asyncio.gather(*waiters)} == {answer("own")}
+    provider.go.set()
+    await asyncio.gather(leader, return_exceptions=True)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("request_", "options"), [(chat(stream=True), {}), (chat(), {"bypass": True}), (chat(), {"refresh": True})]
+)
+async def test_streams_bypasses_and_refreshes_never_wait(request_, options):
+    provider = Provider()
+    tasks = await start(AsyncLLMCache(cache_streams=True), provider, 3, request_, **options)
+    assert provider.calls == 3
+    provider.go.set()
+    await asyncio.gather(*tasks)
+
+
+def test_ttl(cache, clock):
+    cache.fetch("chat", chat(), lambda _: answer(), scope="a", ttl=5)
+    clock.now += 5
+    assert status(cache, chat()) == "miss"
+    with pytest.raises(ValueError, match="ttl"):
+        cache.fetch("chat", chat(), pytest.fail, scope="a", ttl=0)

@@ -1,0 +1,30 @@
+"""Drives both cores side by side."""
+
+from fastcache import _core
+from fastcache._options import Options
+from fastcache._pure import engine, shelf
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except (ValueError, TypeError):
+        return "refused"
+
+
+class Twins:
+    def __init__(self, **options):
+        self.engines = [
+            kind(Options(cache_sampled=False, **options), tier(50, 2**20, None, lambda _: False, True), False)
+            for kind, tier in ((_core.Engine, _core.Shelf), (engine.Engine, shelf.Shelf))
+        ]
+
+    def agree(self, kind, request, response, vary=None):
+        results = []
+        for each in self.engines:
+            strict = each.lookup(kind, request, scope="a", vary=vary)
+            found = each.lookup(kind, request, scope="a", vary=vary, cache_sampled=True)
+            entry = each._entry(found, response, None)
+            results.append((strict.reason, found.reason, found.key, found.model, entry and entry.tokens))
+        assert results[0] == results[1]
+        return results[0]
