@@ -29,32 +29,30 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def race(benchmark: Any) -> Callable[..., None]:
     """Time contenders in turn, round after round, so that noise falls on all alike.
 
-    pytest-benchmark drives the rounds, and its own statistics are those of the first contender.
+    Each median goes to the table in µs, and to pytest-benchmark's saved results.
     """
 
     def run(
         table: Table, row: str, contenders: dict[str, Contender], per: float, rounds: int = 15
     ) -> None:
-        (first, prepare_first), *others = contenders.items()
-        times: dict[str, list[float]] = {name: [] for name, _ in others}
+        times: dict[str, list[float]] = {name: [] for name in contenders}
 
-        def setup() -> tuple[tuple[object], dict[str, object]]:
-            for name, prepare in others:
+        def one_round() -> None:
+            for name, prepare in contenders.items():
                 timed = prepare()
                 start = time.perf_counter()
                 timed()
                 times[name].append(time.perf_counter() - start)
-            return (prepare_first(),), {}
 
         gc.collect()
         gc.disable()
         try:
-            benchmark.pedantic(lambda timed: timed(), setup=setup, rounds=rounds)
+            benchmark.pedantic(one_round, rounds=rounds)
         finally:
             gc.enable()
-        table.add(row, first, benchmark.stats.stats.median / per * 1e6)
         for name, seconds in times.items():
-            table.add(row, name, statistics.median(seconds) / per * 1e6)
+            benchmark.extra_info[name] = median = statistics.median(seconds) / per * 1e6
+            table.add(row, name, median)
 
     return run
 

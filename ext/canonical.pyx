@@ -16,7 +16,7 @@ def canonical_json(value):
     cdef Workspace work = borrow()
     cdef bint may_repeat = False
     try:
-        pack(&work.tape, work.tape.start, value, None, &may_repeat)
+        pack(&work.tape, work.tape.start, value, NULL, &may_repeat)
         return written(work)
     finally:
         give_back(work)
@@ -33,5 +33,5 @@ def canonicalize(text):
 
 
 cdef bytes written(Workspace work):
-    cdef uint8_t* end = write(work, work.text.start, work.tape.start, 0, None)
+    cdef uint8_t* end = write(work, work.text.start, work.tape.start, 0, NULL)
     return work.text.start[:end - work.text.start]

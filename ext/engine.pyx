@@ -9,6 +9,7 @@ from .keys cimport Planner, api_index
 from .lookup cimport BYPASS, MEMORY_HIT, MISS, Lookup, Plan, new_lookup, new_plan
 from .matcher cimport Matcher, matches, member
 from .memo cimport Sighting, recall, remember
+from .names cimport NamesOwner
 from .numbers cimport number_of
 from .packer cimport pack
 from .reader cimport as_bytes, is_text, read
@@ -31,7 +32,7 @@ cdef enum:  # the counters, as fastcache._stats.llm_stats reads them
 
 cdef int EMBED = _apis.KINDS.index("embed")
 cdef tuple FINISHED = tuple([Matcher(api.finished) for api in _apis.APIS.values()])
-cdef tuple TOKEN_FIELDS = tuple([name.encode() for name in _apis.TOKEN_FIELDS])
+cdef NamesOwner TOKEN_FIELDS = NamesOwner(_apis.TOKEN_FIELDS)
 cdef dict REASON_INDEX = {reason: index for index, reason in enumerate(REASONS)}
 
 
@@ -180,15 +181,15 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     try:
         if plan.stream:
             entry.body = as_bytes(response)
-            pack(&work.tape, work.tape.start, _answers.parse(lookup, entry.body), None, &may_repeat)
+            pack(&work.tape, work.tape.start, _answers.parse(lookup, entry.body), NULL, &may_repeat)
         elif is_text(response):
             entry.body = as_bytes(response)
             read(&work.tape, work.tape.start, entry.body)
         else:
-            pack(&work.tape, work.tape.start, response, None, &may_repeat)
+            pack(&work.tape, work.tape.start, response, NULL, &may_repeat)
             entry.body = dumps(response)
         entry.tokens = tokens_of(member(work.tape.start, b"usage"))
-        finished = len(entry.body) <= MAX_BYTES and matches(<Matcher>FINISHED[plan.api], work.tape.start, NULL)
+        finished = len(entry.body) <= MAX_BYTES and matches(&(<Matcher>FINISHED[plan.api]).rule, work.tape.start, NULL)
     except Exception:  # as in probe
         pass
     finally:
@@ -206,8 +207,8 @@ cdef int64_t tokens_of(Node usage) except -1:
     """The first of the token fields is the total. Without it, the others add up to it."""
     cdef int64_t total = 0
     cdef Py_ssize_t i
-    for i in range(len(TOKEN_FIELDS)):
-        field = member(usage, <bytes>TOKEN_FIELDS[i])
+    for i in range(TOKEN_FIELDS.names.count):
+        field = member(usage, <char*>TOKEN_FIELDS.names.words[i].data)
         if field != NULL and is_number(field) and 0 < number_of(field) < 1e9:
             total += <int64_t>number_of(field)
             if i == 0 and total:

@@ -1,8 +1,12 @@
 cimport cython
 
 from .lookup cimport Plan
-from .names cimport Names
+from .matcher cimport Rule
+from .names cimport NamesOwner
 from .workspace cimport Workspace
+
+cdef enum:
+    MAX_APIS = 10
 
 cdef struct Loaded:  # the tape holds vary, if there is one, and then the request
     size_t vary_size, size
@@ -11,8 +15,10 @@ cdef struct Loaded:  # the tape holds vary, if there is one, and then the reques
 
 @cython.final
 cdef class Planner:
-    cdef tuple rules
-    cdef Names dropped, stripped, stripped_from_streams
+    cdef tuple rules  # by API: each reason with its Matcher, in order
+    cdef list owners
+    cdef Rule* any_rule[MAX_APIS]  # most requests pass every rule, which one test can show
+    cdef NamesOwner dropped, stripped, stripped_from_streams
     cdef bint cache_streams, share_embeddings
 
     cdef bytes load(self, Workspace work, Loaded* loaded, request, vary)

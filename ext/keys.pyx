@@ -1,18 +1,23 @@
 """A request's key, and the bypass rules that the request alone decides."""
 
 cimport cython
+from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from cpython.unicode cimport PyUnicode_1BYTE_DATA, PyUnicode_New
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strlen
 
 from .lookup cimport Plan, new_plan
 from .matcher cimport Matcher, matches, member
-from .names cimport Names
+from .names cimport Names, NamesOwner
 from .packer cimport pack
 from .reader cimport as_bytes, is_text, read
 from .tape cimport OBJECT, Node, is_string, tag_of
 from .workspace cimport Workspace, borrow, give_back
 from .writer cimport CHECK_NAMES, KEEP_PROPERTIES, string_of, write
+
+import functools
+import operator
 
 from fastcache import _apis
 from fastcache._caller import scope_of
@@ -20,17 +25,25 @@ from fastcache._errors import NOT_AN_OBJECT
 from fastcache._options import Options
 
 cdef tuple KINDS = _apis.KINDS
-cdef tuple HEADS = tuple([f'{{"kind":"{kind}","request":'.encode() for kind in KINDS])
+cdef tuple OPENINGS = tuple([f'{{"kind":"{kind}","request":'.encode() for kind in KINDS])
 cdef tuple MODELS = tuple([api.models for api in _apis.APIS.values()])
 cdef int EMBED = KINDS.index("embed")
 cdef Matcher STREAMED = Matcher(_apis.STREAMED)
-cdef bytes HEX = bytes(range(256)).hex().encode()
+
+# The same in C arrays, which threads can read without touching a reference count.
+cdef PyObject* NAMES[MAX_APIS]
+cdef const char* HEADS[MAX_APIS]
+cdef uint8_t HEX[512]
+assert len(KINDS) < MAX_APIS
+for row in range(len(KINDS)):
+    NAMES[row], HEADS[row] = PyTuple_GET_ITEM(KINDS, row), <bytes>OPENINGS[row]
+HEX[:] = list(bytes(range(256)).hex().encode())
 
 
 cdef int api_index(kind) except -1:
     cdef int i
-    for i in range(len(KINDS)):
-        if KINDS[i] is kind:
+    for i in range(MAX_APIS):
+        if NAMES[i] == <PyObject*>kind:
             return i
     return KINDS.index(_apis.api_of(kind).kind)
 
@@ -47,9 +60,13 @@ cdef class Planner:
             tuple([(reason, Matcher(pattern)) for reason, pattern in options.rules(api)])
             for api in _apis.APIS.values()
         ])
-        self.dropped = Names(options.dropped)
-        self.stripped = Names(options.stripped(False))
-        self.stripped_from_streams = Names(options.stripped(True))
+        self.owners = []
+        for i, api in enumerate(_apis.APIS.values()):
+            self.owners.append(Matcher(functools.reduce(operator.or_, dict(options.rules(api)).values())))
+            self.any_rule[i] = &(<Matcher>self.owners[i]).rule
+        self.dropped = NamesOwner(options.dropped)
+        self.stripped = NamesOwner(options.stripped(False))
+        self.stripped_from_streams = NamesOwner(options.stripped(True))
         self.cache_streams, self.share_embeddings = options.cache_streams, options.share_embeddings
 
     cdef bytes load(self, Workspace work, Loaded* loaded, request, vary):
@@ -58,12 +75,12 @@ cdef class Planner:
         cdef bytes text = None
         loaded.may_repeat = False
         if vary is not None:
-            end = pack(&work.tape, end, vary, None, &loaded.may_repeat)
+            end = pack(&work.tape, end, vary, NULL, &loaded.may_repeat)
         loaded.vary_size = end - work.tape.start
         if is_text(request):
             text = as_bytes(request)
         else:
-            end = pack(&work.tape, end, request, self.dropped, &loaded.may_repeat)
+            end = pack(&work.tape, end, request, &self.dropped.names, &loaded.may_repeat)
         loaded.size = end - work.tape.start
         return text
 
@@ -77,7 +94,7 @@ cdef class Planner:
             flags |= CHECK_NAMES
         cdef size_t scope_at = out - work.tape.start
         cdef bint shared = self.share_embeddings and plan.api == EMBED
-        pack(&work.tape, out, None if shared else plan.scope, None, &loaded.may_repeat)
+        pack(&work.tape, out, None if shared else plan.scope, NULL, &loaded.may_repeat)
 
         cdef Node root = work.tape.start + loaded.vary_size
         if tag_of(root) != OBJECT:
@@ -85,14 +102,17 @@ cdef class Planner:
         cdef Node overrides = member(root, b"extra_body")
         if overrides != NULL and tag_of(overrides) != OBJECT:
             overrides = NULL
-        plan.stream = matches(STREAMED, root, overrides)
+        cdef bint suspect = matches(self.any_rule[plan.api], root, overrides)
+        plan.stream = (suspect or self.cache_streams) and matches(&STREAMED.rule, root, overrides)
 
-        cdef bint keep_stream = plan.stream and self.cache_streams
-        out = put(work.text.start, <bytes>HEADS[plan.api])
-        out = write(work, out, root, flags, self.stripped_from_streams if keep_stream else self.stripped)
-        out = write(work, put(out, b',"scope":'), work.tape.start + scope_at, flags, None)
+        cdef Names* stripped = &self.stripped.names
+        if plan.stream and self.cache_streams:
+            stripped = &self.stripped_from_streams.names
+        out = put(work.text.start, HEADS[plan.api])
+        out = write(work, out, root, flags, stripped)
+        out = write(work, put(out, b',"scope":'), work.tape.start + scope_at, flags, NULL)
         if loaded.vary_size:
-            out = write(work, put(out, b',"vary":'), work.tape.start, flags, None)
+            out = write(work, put(out, b',"vary":'), work.tape.start, flags, NULL)
         work.text_size = put(out, b"}") - work.text.start
 
         cdef Node model = member(overrides, b"model")
@@ -100,9 +120,10 @@ cdef class Planner:
             model = member(root, b"model")
         name = string_of(model) if model != NULL and is_string(model) else None
         plan.model, plan.prefix, searches = <tuple>MODELS[plan.api][name]
-        for rule in <tuple>self.rules[plan.api]:
-            reason = (<tuple>rule)[0]
-            if matches(<Matcher>(<tuple>rule)[1], root, overrides) or searches and reason == "stateful":
+        if not suspect and not searches:
+            return 0
+        for reason, matcher in <tuple>self.rules[plan.api]:
+            if matches(&(<Matcher>matcher).rule, root, overrides) or searches and reason == "stateful":
                 plan.reason = <str>reason
                 break
         return 0
@@ -113,10 +134,9 @@ cdef class Planner:
         cdef str key = PyUnicode_New(size + 64, 127)
         cdef uint8_t* out = PyUnicode_1BYTE_DATA(key)
         cdef const uint8_t* data = digest
-        cdef const char* pairs = HEX
         memcpy(out, PyUnicode_1BYTE_DATA(plan.prefix), size)
         for i in range(32):
-            memcpy(out + size + 2 * i, pairs + 2 * data[i], 2)
+            memcpy(out + size + 2 * i, HEX + 2 * data[i], 2)
         return key
 
     cdef str key_of(self, kind, request, scope, vary):

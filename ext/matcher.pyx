@@ -1,19 +1,15 @@
 """The patterns of fastcache._patterns, evaluated on a tape."""
 
 cimport cython
-from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
-from libc.string cimport strlen
+from libc.stdlib cimport calloc, free
 
-from .names cimport Names, Word, find_node, same_bytes
+from .names cimport NamesOwner, Word, find_node
 from .numbers cimport number_of
 from .tape cimport (
-    ARRAY, FALSE_, HEADER, NONE, OBJECT, TRUE_, Node, after, end_of, is_number, is_string, size_of,
+    ARRAY, FALSE_, HEADER, NONE, OBJECT, TRUE_, Node, end_of, is_number, is_string, size_of,
     tag_of, unit_at, unit_size,
 )
-
-cdef extern from "Python.h":
-    PyObject* PyTuple_GET_ITEM(PyObject* parts, Py_ssize_t index)
 
 cdef enum:  # in the order of fastcache._patterns.Op
     PRESENT, FILLED, FALSE, ZERO, NOT_NEGATIVE, ONE_OF, STARTS, HAS, SOME, ANYWHERE, ANY, ALL, NOT
@@ -22,86 +18,108 @@ cdef enum:  # in the order of fastcache._patterns.Op
 @cython.final
 cdef class Matcher:
     def __cinit__(self, pattern):
-        self.op = pattern.op
-        self.words = Names(pattern.words)
-        self.parts = tuple([Matcher(each) for each in pattern.parts])
+        cdef Rule* rule = &self.rule
+        self.words = NamesOwner(pattern.words)
+        self.parts = [Matcher(each) for each in pattern.parts]
+        rule.op, rule.words = pattern.op, &self.words.names
+        rule.parts = <Rule**>calloc(len(self.parts) + 1, sizeof(Rule*))
+        if rule.parts == NULL:
+            raise MemoryError
+        for part in self.parts:
+            rule.parts[rule.part_count] = &(<Matcher>part).rule
+            rule.part_count += 1
+        for word in pattern.words:
+            rule.initials |= 1 << (ord(word[0]) & 31) if word else 2 ** 32 - 1
+
+    def __dealloc__(self):
+        free(self.rule.parts)
 
 
-cdef inline int part_matches(Matcher m, Py_ssize_t index, Node node, Node overrides) except -1:
-    return matches(<Matcher>PyTuple_GET_ITEM(<PyObject*>m.parts, index), node, overrides)
-
-
-cdef int matches(Matcher m, Node node, Node overrides) except -1:
+cdef int matches(Rule* rule, Node node, Node overrides) except -1:
     """`overrides` is NULL, or an object whose members replace those of `node`."""
-    cdef Py_ssize_t i
-    cdef Node item
-    if m.op == HAS:
-        if overrides != NULL and has(m, overrides, NULL):
-            return True
-        return tag_of(node) == OBJECT and has(m, node, overrides)
-    if m.op == ANY or m.op == ALL:
-        for i in range(len(m.parts)):
-            if part_matches(m, i, node, overrides) == (m.op == ANY):
-                return m.op == ANY
-        return m.op == ALL
-    if m.op == NOT:
-        return not part_matches(m, 0, node, overrides)
-    if m.op == SOME:
-        item = node + HEADER
-        while tag_of(node) == ARRAY and item < end_of(node):
-            if part_matches(m, 0, item, NULL):
-                return True
-            item = after(item)
-        return False
-    if m.op == ANYWHERE:
-        return anywhere(m, node)
-    if m.op == ONE_OF or m.op == STARTS:
-        return is_string(node) and has_word(m.words, node, m.op == ONE_OF)
-    if m.op == FILLED:
-        if is_number(node):
-            return number_of(node) != 0
+    return test(rule, node, overrides)
+
+
+cdef inline int test(Rule* rule, Node node, Node overrides) except -1:
+    cdef int op = rule.op
+    if op == HAS:
+        return tag_of(node) == OBJECT and has(rule, node, overrides)
+    if op >= ANY:
+        return combine(rule, node, overrides)
+    if op == FILLED and not is_number(node):
         return tag_of(node) == TRUE_ or size_of(node) > 0
-    if m.op == ZERO:
-        return is_number(node) and number_of(node) == 0
-    if m.op == NOT_NEGATIVE:
-        return is_number(node) and number_of(node) >= 0
-    return tag_of(node) == FALSE_ if m.op == FALSE else m.op == PRESENT
+    return op == PRESENT or test_value(rule, node)
 
 
-cdef inline int has(Matcher m, Node node, Node overrides) except -1:
+cdef int combine(Rule* rule, Node node, Node overrides) except -1:
+    cdef int i
+    for i in range(rule.part_count):
+        if test(rule.parts[i], node, overrides) != (rule.op == ALL):
+            return rule.op == ANY
+    return rule.op != ANY
+
+
+cdef int test_value(Rule* rule, Node node) except -1:
+    cdef Node item = node + HEADER
+    if rule.op == ONE_OF or rule.op == STARTS:
+        return is_string(node) and has_word(rule, node)
+    if rule.op == SOME:
+        while tag_of(node) == ARRAY and item < end_of(node):
+            if test(rule.parts[0], item, NULL):
+                return True
+            item = end_of(item)
+        return False
+    if rule.op == ANYWHERE:
+        return tag_of(node) >= ARRAY and anywhere(rule, node)
+    if rule.op == FALSE:
+        return tag_of(node) == FALSE_
+    if not is_number(node):
+        return False
+    return number_of(node) >= 0 if rule.op == NOT_NEGATIVE else (number_of(node) == 0) == (rule.op == ZERO)
+
+
+cdef int has(Rule* rule, Node node, Node overrides) except -1:
     cdef Node value, name = node + HEADER, end = end_of(node)
     cdef int index
     while name < end:
         value = end_of(name)
-        index = find_node(m.words, name)
+        index = find_node(rule.words, name)
         if (
             index >= 0 and tag_of(value) != NONE
-            and (overrides == NULL or member(overrides, <char*>m.words.words[index].data) == NULL)
-            and part_matches(m, index, value, NULL)
+            and (overrides == NULL or member(overrides, <char*>rule.words.words[index].data) == NULL)
+            and test(rule.parts[index], value, NULL)
         ):
             return True
-        name = after(value)
-    return False
+        name = end_of(value)
+    return overrides != NULL and has(rule, overrides, NULL)
 
 
-cdef int anywhere(Matcher m, Node node) except -1:
-    if tag_of(node) < ARRAY:
-        return False
-    cdef Node name = NULL, value = node + HEADER, end = end_of(node)
-    cdef int index
-    while value < end:
-        if tag_of(node) == OBJECT:
-            name, value = value, end_of(value)
-            index = find_node(m.words, name)
-            if index >= 0 and tag_of(value) != NONE and part_matches(m, index, value, NULL):
-                return True
-        if tag_of(value) >= ARRAY and anywhere(m, value):
+cdef int anywhere(Rule* rule, Node container) except -1:
+    cdef Node item = container + HEADER, end = end_of(container)
+    if tag_of(container) == OBJECT:
+        return in_members(rule, container)
+    while item < end:
+        if tag_of(item) == OBJECT and in_members(rule, item) or tag_of(item) == ARRAY and anywhere(rule, item):
             return True
-        value = after(value)
+        item = end_of(item)
     return False
 
 
-cdef bint has_word(Names words, Node node, bint whole) noexcept:
+cdef inline int in_members(Rule* rule, Node node) except -1:
+    cdef Node value, name = node + HEADER, end = end_of(node)
+    cdef int index
+    while name < end:
+        value = end_of(name)
+        index = find_node(rule.words, name)
+        if index >= 0 and tag_of(value) != NONE and matches(rule.parts[index], value, NULL):
+            return True
+        if tag_of(value) >= ARRAY and anywhere(rule, value):
+            return True
+        name = end_of(value)
+    return False
+
+
+cdef bint has_word(Rule* rule, Node node) noexcept:
     """Whether a string is, or starts with, one of the words, in any case and after any spaces."""
     cdef size_t i, width = unit_size(tag_of(node)), length = size_of(node) >> (width >> 1)
     cdef Node data = node + HEADER
@@ -110,8 +128,10 @@ cdef bint has_word(Names words, Node node, bint whole) noexcept:
     while length and unit_at(data, width, 0) == 32:
         data += width
         length -= 1
-    for word in words.words[:words.count]:
-        if word.size == length or word.size < length and not whole:
+    if length and not rule.initials >> (data[0] & 31) & 1:
+        return False
+    for word in rule.words.words[:rule.words.count]:
+        if word.size == length or word.size < length and rule.op == STARTS:
             for i in range(word.size):
                 c = unit_at(data, width, i)
                 if (c + 32 if 65 <= c <= 90 else c) != word.data[i]:
@@ -119,16 +139,3 @@ cdef bint has_word(Names words, Node node, bint whole) noexcept:
             else:
                 return True
     return False
-
-
-cdef Node member(Node node, const char* wanted) noexcept:
-    """The value of an object's first member of that name, or NULL."""
-    if node == NULL or tag_of(node) != OBJECT:
-        return NULL
-    cdef Node name = node + HEADER, end = end_of(node)
-    cdef size_t size = strlen(wanted)
-    while name < end:
-        if size_of(name) == size and same_bytes(name + HEADER, <Node>wanted, size):
-            return end_of(name)
-        name = after(end_of(name))
-    return NULL

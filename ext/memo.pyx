@@ -51,7 +51,7 @@ cdef int remember(Shelf shelf, Workspace work, Sighting* seen, bytes text, Plan 
     write.item.size = OVERHEAD + seen.loaded.size + len(plan.scope) + (0 if text is None else len(text))
     if write.item.size > shelf.memo.max_bytes // 4:
         return 0
-    if text is not None and matches(UNIQUE, work.tape.start + seen.loaded.vary_size, NULL):
+    if text is not None and matches(&UNIQUE.rule, work.tape.start + seen.loaded.vary_size, NULL):
         return 0  # it carries a request id or a time, so these bytes will not come again
     plan.key = entry.key  # equal, and from now on identical
     plan.tape, plan.text = work.tape.start[:seen.loaded.size], text

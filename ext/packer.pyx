@@ -9,14 +9,15 @@ from cpython.dict cimport PyDict_Next
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.math cimport isfinite
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy
 
 from .names cimport Names, find_name, is_extra_body
 from .numbers cimport put_integer
+from .simd cimport fc_prefetch
 from .tape cimport (
-    ARRAY, DOUBLE, FALSE_, HEADER, INTEGER, LATIN1, MAX_BYTES, MAX_DEPTH, MAX_SIZE, NONE, OBJECT,
-    SMALL, TRUE_, UCS2, UCS4, UTF8, Tag, put_header,
+    ARRAY, DOUBLE, FALSE_, HEADER, INTEGER, LATIN1, MAX_BYTES, MAX_DEPTH, MAX_SMALL, NONE, OBJECT,
+    TRUE_, UCS2, UCS4, UTF8, Tag, put_header, put_small,
 )
 from .workspace cimport Buffer, reserve
 
@@ -37,30 +38,29 @@ cdef extern from "Python.h":
         pass
 
 cdef enum:
-    SHORT = 32
     # Where members may be dropped: in the root, in its extra_body, or nowhere.
     ROOT = 2
     EXTRA_BODY = 1
 
 cdef struct Packer:
     Buffer* tape
-    PyObject* dropped
-    size_t characters  # in the longer strings: enough to refuse a huge value early
+    Names* dropped
+    size_t characters  # in most strings: enough to refuse a huge value early
     bint may_repeat
     int depth
     PyObject* parents[MAX_DEPTH + 1]
 
 
-cdef uint8_t* pack(Buffer* tape, uint8_t* out, value, Names dropped, bint* may_repeat) except NULL:
+cdef uint8_t* pack(Buffer* tape, uint8_t* out, value, Names* dropped, bint* may_repeat) except NULL:
     """Append the tape of `value` at `out`, and return its end.
 
     Members named in `dropped` are left out of the root and of its extra_body. `may_repeat` is
     set if an object has names that were not plain str, since 1 and "1" are the same name.
     """
     cdef Packer p
-    p.tape, p.dropped = tape, <PyObject*>dropped
+    p.tape, p.dropped = tape, dropped
     p.characters = p.depth = p.may_repeat = 0
-    out = pack_value(&p, out, value, value, 0 if dropped is None else ROOT)
+    out = pack_value(&p, out, value, value, 0 if dropped == NULL else ROOT)
     may_repeat[0] |= p.may_repeat
     return out
 
@@ -74,27 +74,27 @@ cdef inline const uint8_t* ascii_data(PyObject* text) noexcept:
 
 
 cdef inline uint8_t* pack_ascii(Packer* p, uint8_t* out, PyObject* text) except NULL:
-    cdef size_t size = PyUnicode_GET_LENGTH(text)
-    cdef const uint8_t* data = ascii_data(text)
-    if size >= SHORT:
+    return pack_utf8(p, out, ascii_data(text), PyUnicode_GET_LENGTH(text))
+
+
+cdef inline uint8_t* pack_utf8(Packer* p, uint8_t* out, const uint8_t* data, size_t size) except NULL:
+    if not 3 <= size < 16:
         return pack_bytes(p, out, UTF8, data, size, size)
     out = put_header(reserve(p.tape, out, 0), UTF8, size)
-    # Two overlapping moves, which stay inside the string and its final zero byte.
-    if size >= 16:
-        memcpy(out, data, 16)
-        memcpy(out + size - 16, data + size - 16, 16)
-    elif size >= 8:
-        memcpy(out, data, 8)
-        memcpy(out + size - 8, data + size - 8, 8)
-    elif size >= 3:
-        memcpy(out, data, 4)
-        memcpy(out + size - 3, data + size - 3, 4)
-    elif size:
-        memcpy(out, data, 2)
+    copy_short(out, data, size + 1)  # with the zero byte that ends a str or a bytes
     return out + size
 
 
-cdef uint8_t* pack_bytes(
+cdef inline void copy_short(uint8_t* out, const uint8_t* data, size_t size) noexcept:
+    """Copy 4 to 16 bytes, as most names are, in moves that overlap and need no branch."""
+    cdef size_t second = (size >> 3) << 2 >> (size >> 4), last = size - 4
+    memcpy(out, data, 4)
+    memcpy(out + second, data + second, 4)
+    memcpy(out + last - second, data + last - second, 4)
+    memcpy(out + last, data + last, 4)
+
+
+cdef inline uint8_t* pack_bytes(
     Packer* p, uint8_t* out, Tag tag, const void* data, size_t size, size_t characters
 ) except NULL:
     p.characters += characters
@@ -115,7 +115,7 @@ cdef inline uint8_t* pack_item(Packer* p, uint8_t* out, PyObject* item, int leve
 cdef uint8_t* pack_value(Packer* p, uint8_t* out, value, original, int level) except NULL:
     cdef size_t opened
     cdef Tag tag
-    out = reserve(p.tape, out, SHORT)
+    out = reserve(p.tape, out, 0)
     if type(value) is not dict and type(value) is not list and type(value) is not tuple:
         return pack_scalar(p, out, value, level)
     p.parents[p.depth] = <PyObject*>original
@@ -144,6 +144,8 @@ cdef inline uint8_t* pack_items(Packer* p, uint8_t* out, items) except NULL:
     cdef Py_ssize_t i = 0
     with cython.critical_section(items):
         while i < PySequence_Fast_GET_SIZE(items):
+            if i + 2 < PySequence_Fast_GET_SIZE(items):
+                fc_prefetch(PySequence_Fast_GET_ITEM(items, i + 2))
             out = pack_item(p, out, PySequence_Fast_GET_ITEM(items, i), 0)
             i += 1
     return out
@@ -175,9 +177,9 @@ cdef uint8_t* pack_odd_member(Packer* p, uint8_t* out, name, item, int level) ex
 cdef uint8_t* pack_outer_member(
     Packer* p, uint8_t* out, const uint8_t* name, size_t size, PyObject* item, int level
 ) except NULL:
-    if level and find_name(<Names>p.dropped, name, size) >= 0:
+    if level and find_name(p.dropped, name, size) >= 0:
         return out
-    out = pack_bytes(p, out, UTF8, name, size, size)
+    out = pack_utf8(p, out, name, size)
     return pack_item(p, out, item, EXTRA_BODY if level == ROOT and is_extra_body(name, size) else 0)
 
 
@@ -189,8 +191,8 @@ cdef uint8_t* pack_scalar(Packer* p, uint8_t* out, value, int level) except NULL
     cdef bytes digits
     if type(value) is int:
         integer = PyLong_AsLongLongAndOverflow(value, &overflow)
-        if 0 <= integer <= MAX_SIZE:
-            return put_header(out, SMALL, integer)
+        if 0 <= integer <= MAX_SMALL:
+            return put_small(out, integer)
         if overflow:
             digits = integer_digits(value)
             return pack_bytes(p, out, INTEGER, <char*>digits, len(digits) + 1, len(digits))
@@ -202,8 +204,8 @@ cdef uint8_t* pack_scalar(Packer* p, uint8_t* out, value, int level) except NULL
         number = value
         if not isfinite(number):
             raise ValueError(NOT_FINITE)
-        if 0 <= number <= MAX_SIZE and number == <size_t>number:
-            return put_header(out, SMALL, <size_t>number)
+        if 0 <= number <= MAX_SMALL and number == <uint32_t>number:
+            return put_small(out, <uint32_t>number)
         memcpy(put_header(out, DOUBLE, 8), &number, 8)
         return out + HEADER + 8
     if type(value) is str:

@@ -5,23 +5,22 @@ numbers out of range are left for the writer to find.
 """
 
 from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, strncmp
+from libc.string cimport memcmp, memcpy
 
-from .simd cimport fc_copy_canonical, fc_high16, fc_lowest_bit, fc_put_escape, fc_special16
+from .simd cimport fc_copy_canonical, fc_high16, fc_lowest_bit, fc_put_escape, fc_quotes16, fc_special16
 from .tape cimport (
-    ARRAY, DECIMAL, FALSE_, HEADER, INTEGER, MAX_BYTES, MAX_DEPTH, NONE, OBJECT, QUOTED, SMALL,
-    TRUE_, UTF8, Tag, put_header, put_utf8,
+    ARRAY, DECIMAL, FALSE_, HEADER, INTEGER, MAX_BYTES, MAX_DEPTH, NONE, OBJECT, QUOTED, TRUE_,
+    UTF8, Tag, put_header, put_small, put_utf8, tag_of,
 )
 from .workspace cimport Buffer, reserve
 
 from fastcache._errors import BAD_UTF8, BOM, LONE_SURROGATE, too_deep
 from fastcache._values import text_bytes
 
-cdef struct Reader:
-    Buffer* tape
-    const uint8_t* start
-    const uint8_t* at
-    const uint8_t* end
+ctypedef const uint8_t* Text
+
+cdef struct Reader:  # the main loop keeps `at` in a register, and lends it here to its helpers
+    Text start, at, end
 
 cdef int8_t HEX[256]
 cdef uint8_t UNESCAPED[256]
@@ -38,90 +37,90 @@ cdef bytes as_bytes(text):
 cdef uint8_t* read(Buffer* tape, uint8_t* out, bytes text) except NULL:
     """Append the tape of `text` at `out`, and return its end."""
     cdef Reader r
-    r.tape = tape
-    r.start = r.at = <const uint8_t*><const char*>text
-    r.end = r.start + len(text)
-    if len(text) >= 3 and memcmp(r.start, b"\xef\xbb\xbf", 3) == 0:
+    cdef Text at = <Text><const char*>text
+    cdef uint32_t opened[MAX_DEPTH]  # where the open containers start on the tape
+    cdef uint8_t closer = 0  # of the innermost one
+    cdef int depth = 0
+    cdef uint8_t* node
+    r.start, r.end = at, at + len(text)
+    if len(text) >= 3 and memcmp(at, b"\xef\xbb\xbf", 3) == 0:
         raise ValueError(BOM)
-    out = read_value(&r, out, 0)
-    if peek(&r) or r.at != r.end:
-        fail(&r, r.at, "text after the value")
-    return out
+    while True:
+        # No string or number is longer on the tape than in the text, so one check covers a member.
+        out = reserve(tape, out, r.end - at)
+        at = skip_space(at)
+        if closer == b"}":
+            if at[0] != b'"':
+                fail(&r, at, "expected a member name")
+            out = read_string(&r, &at, out, True)
+            at = skip_space(at)
+            if at[0] != b":":
+                fail(&r, at, "expected a colon")
+            at = skip_space(at + 1)
+        if at[0] == b'"':
+            out = read_string(&r, &at, out, False)
+        elif at[0] == b"{" or at[0] == b"[":
+            if depth == MAX_DEPTH:
+                raise too_deep()
+            opened[depth], closer = out - tape.start, at[0] + 2
+            depth += 1
+            out = put_header(out, OBJECT if closer == b"}" else ARRAY, 0)
+            at = skip_space(at + 1)
+            if at[0] != closer:
+                continue
+        else:
+            r.at = at
+            out = read_scalar(&r, out)
+            at = r.at
+        at = skip_space(at)
+        while depth and at[0] == closer:
+            depth -= 1
+            node = tape.start + opened[depth]
+            put_header(node, tag_of(node), out - node - HEADER)
+            closer = b"}" if depth and tag_of(tape.start + opened[depth - 1]) == OBJECT else b"]"
+            at = skip_space(at + 1)
+        if not depth:
+            break
+        if at[0] != b",":
+            fail(&r, at, "expected a comma or a closing bracket")
+        at += 1
+    if at != r.end:
+        fail(&r, at, "text after the value")
+    return reserve(tape, out, 0)
 
 
-cdef int fail(Reader* r, const uint8_t* at, str cause) except -1:
+cdef int fail(Reader* r, Text at, str cause) except -1:
     if at >= r.end:
         cause = "the text ends too soon"
     raise ValueError(f"invalid JSON at byte {at - r.start}: {cause}")
 
 
-cdef inline uint8_t peek(Reader* r) noexcept:
-    """Skip white space, and return the next byte."""
-    cdef const uint8_t* at = r.at
-    if at[0] <= 32:
-        while at[0] in b" \n\r\t":
-            at += 1
-        r.at = at
-    return at[0]
+cdef inline Text skip_space(Text at) noexcept:
+    while at[0] <= 32 and at[0] in b" \n\r\t":
+        at += 1
+    return at
 
 
-cdef inline uint8_t* read_value(Reader* r, uint8_t* out, int depth) except NULL:
-    cdef uint8_t c = peek(r)
-    # A string or a number is no longer on the tape than in the text, so it needs no more checks.
-    out = reserve(r.tape, out, r.end - r.at + 16)
-    if c == b'"':
-        return read_string(r, out, False)
-    if c == b"{" or c == b"[":
-        return read_container(r, out, depth + 1)
-    if c == b"t":
+cdef inline uint8_t* read_scalar(Reader* r, uint8_t* out) except NULL:
+    if r.at[0] == b"t":
         return read_word(r, out, b"true", 4, TRUE_)
-    if c == b"f":
+    if r.at[0] == b"f":
         return read_word(r, out, b"false", 5, FALSE_)
-    if c == b"n":
+    if r.at[0] == b"n":
         return read_word(r, out, b"null", 4, NONE)
     return read_number(r, out)
-
-
-cdef uint8_t* read_container(Reader* r, uint8_t* out, int depth) except NULL:
-    cdef bint is_object = r.at[0] == b"{"
-    cdef uint8_t c, closer = r.at[0] + 2
-    cdef size_t opened = out - r.tape.start
-    if depth > MAX_DEPTH:
-        raise too_deep()
-    out += HEADER
-    r.at += 1
-    if peek(r) != closer:
-        while True:
-            if is_object:
-                if peek(r) != b'"':
-                    fail(r, r.at, "expected a member name")
-                out = read_string(r, out, True)
-                if peek(r) != b":":
-                    fail(r, r.at, "expected a colon")
-                r.at += 1
-            out = read_value(r, out, depth)
-            c = peek(r)
-            if c == closer:
-                break
-            if c != b",":
-                fail(r, r.at, "expected a comma or a closing bracket")
-            r.at += 1
-    r.at += 1
-    cdef uint8_t* node = r.tape.start + opened
-    put_header(node, OBJECT if is_object else ARRAY, out - node - HEADER)
-    return reserve(r.tape, out, r.end - r.at + 16)
 
 
 cdef inline uint8_t* read_word(
     Reader* r, uint8_t* out, const char* word, size_t size, Tag tag
 ) except NULL:
-    if strncmp(<const char*>r.at, word, size):
+    if <size_t>(r.end - r.at) < size or memcmp(r.at, word, size):
         fail(r, r.at, "expected a value")
     r.at += size
     return put_header(out, tag, 0)
 
 
-cdef inline const uint8_t* skip_digits(Reader* r, const uint8_t* at) except NULL:
+cdef inline Text skip_digits(Reader* r, Text at) except NULL:
     cdef uint64_t eight
     if not 48 <= at[0] <= 57:
         fail(r, at, "expected a digit")
@@ -138,8 +137,8 @@ cdef inline const uint8_t* skip_digits(Reader* r, const uint8_t* at) except NULL
 
 
 cdef uint8_t* read_number(Reader* r, uint8_t* out) except NULL:
-    cdef const uint8_t* start = r.at
-    cdef const uint8_t* at = start + (start[0] == b"-")
+    cdef Text start = r.at
+    cdef Text at = start + (start[0] == b"-")
     cdef Tag tag = INTEGER
     cdef uint32_t small = 0
     cdef size_t i, size
@@ -153,35 +152,38 @@ cdef uint8_t* read_number(Reader* r, uint8_t* out) except NULL:
         at, tag = skip_digits(r, at + 1 + (at[1] in b"+-")), DECIMAL
     r.at, size = at, at - start
     if tag == INTEGER and zero:
-        return put_header(out, SMALL, 0)
-    if tag == INTEGER and size <= 8 and start[0] != b"-":
+        return put_small(out, 0)
+    if tag == INTEGER and size <= 9 and start[0] != b"-":
         for i in range(size):
             small = small * 10 + (start[i] - 48)
-        return put_header(out, SMALL, small)
+        return put_small(out, small)
     out = put_header(out, tag, size + 1)
     memcpy(out, start, size)
     out[size] = 0
     return out + size + 1
 
 
-cdef inline uint8_t* read_string(Reader* r, uint8_t* node, bint is_name) except NULL:
-    cdef const uint8_t* at = r.at + 1
+cdef inline uint8_t* read_string(Reader* r, Text* position, uint8_t* node, bint is_name) except NULL:
+    cdef Text at = position[0] + 1
     cdef uint64_t stops
     cdef size_t size
     if r.end - at >= 32:  # most strings are short and plain
-        stops = (
-            fc_special16(node + HEADER, at) | fc_high16(at)
-            | (fc_special16(node + HEADER + 16, at + 16) | fc_high16(at + 16)) << 16
-        )
-        size = fc_lowest_bit(stops | 1ULL << 32)
-        if at[size] == b'"':
-            r.at = at + size + 1
+        size = fc_lowest_bit(fc_quotes16(at) | 1 << 16)
+        stops = fc_special16(node + HEADER, at) | fc_high16(at)
+        if not stops:
+            size = 16 + fc_lowest_bit(fc_quotes16(at + 16) | 1 << 16)
+            stops = (fc_special16(node + HEADER + 16, at + 16) | fc_high16(at + 16)) << 16
+        if stops & (0 - stops) == 1ULL << size:
+            position[0] = at + size + 1
             return put_header(node, QUOTED, size) + size
-    return read_any_string(r, node, is_name)
+    r.at = position[0]
+    node = read_any_string(r, node, is_name)
+    position[0] = r.at
+    return node
 
 
 cdef uint8_t* read_any_string(Reader* r, uint8_t* node, bint is_name) except NULL:
-    cdef const uint8_t* at = r.at + 1
+    cdef Text at = r.at + 1
     cdef uint8_t* out = node + HEADER
     cdef uint64_t stops, high = 0
     cdef size_t size
@@ -193,9 +195,8 @@ cdef uint8_t* read_any_string(Reader* r, uint8_t* node, bint is_name) except NUL
             break
         if c == b"\\":
             at = read_escape(r, at, &c)
-            if is_name:
-                tag = UTF8
-            if not is_name and (c < 32 or c == b'"' or c == b"\\"):
+            tag = UTF8 if is_name else QUOTED
+            if c < 0x80 and not is_name and (c < 32 or c == b'"' or c == b"\\"):
                 out = fc_put_escape(out, c)
             else:
                 out = put_utf8(out, c)
@@ -220,7 +221,7 @@ cdef uint8_t* read_any_string(Reader* r, uint8_t* node, bint is_name) except NUL
     return out
 
 
-cdef inline int read_hex(Reader* r, const uint8_t* at) except -1:
+cdef inline int read_hex(Reader* r, Text at) except -1:
     cdef int unit = -1
     if r.end - at >= 4:
         unit = HEX[at[0]] * 4096 | HEX[at[1]] * 256 | HEX[at[2]] * 16 | HEX[at[3]]
@@ -229,7 +230,7 @@ cdef inline int read_hex(Reader* r, const uint8_t* at) except -1:
     return unit
 
 
-cdef inline const uint8_t* read_escape(Reader* r, const uint8_t* at, uint32_t* c) except NULL:
+cdef inline Text read_escape(Reader* r, Text at, uint32_t* c) except NULL:
     cdef int unit, low = 0
     if at[1] != b"u":
         c[0] = UNESCAPED[at[1]]
@@ -248,10 +249,21 @@ cdef inline const uint8_t* read_escape(Reader* r, const uint8_t* at, uint32_t* c
     return at + 12
 
 
-cdef bint is_utf8(const uint8_t* at, const uint8_t* end) noexcept:
+cdef inline bint is_unusable(uint64_t sequence) noexcept:
+    """Whether a three-byte sequence, in the low bytes, is overlong or a surrogate."""
+    return (sequence & 0x200F == 0) | (sequence & 0x200F == 0x200D)
+
+
+cdef bint is_utf8(Text at, Text end) noexcept:
     """Check a string's text. The quote at `end` stops a sequence that is cut short."""
     cdef uint8_t c
+    cdef uint64_t six
     while at < end:
+        while end - at >= 8:  # runs of three-byte characters, two at a time
+            memcpy(&six, at, 8)
+            if six & 0xC0C0F0C0C0F0ULL != 0x8080E08080E0ULL or is_unusable(six) | is_unusable(six >> 24):
+                break
+            at += 6
         c = at[0]
         if c < 0x80:
             at += fc_lowest_bit(fc_high16(at) | 1 << 16) if end - at >= 16 and at[1] < 0x80 else 1
@@ -264,7 +276,7 @@ cdef bint is_utf8(const uint8_t* at, const uint8_t* end) noexcept:
         elif at[2] & 0xC0 != 0x80:
             return False
         elif c < 0xF0:
-            if (c << 1 | at[1] >> 5 & 1) in (0xE0 << 1, 0xED << 1 | 1):  # overlong, surrogate
+            if is_unusable(c | at[1] << 8):
                 return False
             at += 3
         elif at[3] & 0xC0 != 0x80 or not 0xF090 <= (c << 8 | at[1]) <= 0xF48F:

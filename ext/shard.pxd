@@ -93,7 +93,7 @@ cdef inline void index_item(Shard* shard, uint32_t position) noexcept:
 
 cdef inline bint resize(Shard* shard) noexcept:
     """Leave an eighth spare. Without memory, change nothing and return False."""
-    cdef uint32_t position, capacity = shard.count + shard.count // 8 + 4
+    cdef uint32_t position, capacity = shard.count + shard.count // 8 + (4 if shard.count < 4 else 16)
     cdef uint64_t* index = <uint64_t*>calloc(2 * <size_t>capacity, sizeof(uint64_t))
     cdef Item* items = <Item*>realloc(shard.items, capacity * sizeof(Item)) if index else NULL
     if items == NULL:
@@ -129,7 +129,7 @@ cdef inline void remove_item(Shard* shard, Item* item) noexcept:
         item[0] = shard.items[shard.count]
         slot = slot_holding(shard, item.hash, slot_content(item.hash, shard.count))
         shard.index[slot] = slot_content(item.hash, position)
-    if shard.count + 16 < shard.capacity // 2:
+    if shard.count + 24 < shard.capacity // 2:
         resize(shard)
 
 

@@ -1,8 +1,9 @@
 /* Vector scanning of JSON strings.
  *
  * Each instruction set supplies two primitives that copy a block and say which of its bytes
- * matter. The two loops at the end are written once over those primitives. AVX2 is chosen at
- * run time; SSE2 and NEON are part of their architectures. FASTCACHE_PORTABLE selects plain C.
+ * matter. The two loops at the end are written once over those primitives. AVX2 and AVX-512
+ * are chosen at run time; SSE2 and NEON are part of their architectures. FASTCACHE_PORTABLE
+ * selects plain C.
  */
 #ifndef FASTCACHE_SIMD_H
 #define FASTCACHE_SIMD_H
@@ -17,10 +18,14 @@
 #define FC_INLINE static __forceinline
 FC_INLINE unsigned fc_lowest_bit(uint64_t x) { unsigned long i; _BitScanForward64(&i, x); return i; }
 #define fc_swap_bytes _byteswap_uint64
+#define fc_multiply_high __umulh
+#define fc_prefetch(p) ((void)0)
 #else
 #define FC_INLINE static inline __attribute__((always_inline))
 #define fc_lowest_bit(x) ((unsigned)__builtin_ctzll(x))
 #define fc_swap_bytes __builtin_bswap64
+#define fc_multiply_high(a, b) ((uint64_t)((unsigned __int128)(a) * (b) >> 64))
+#define fc_prefetch __builtin_prefetch
 #endif
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -86,6 +91,8 @@ FC_INLINE uint64_t fc_special16(uint8_t *dst, const uint8_t *src) {
 
 /* Mark the bytes, of 16, that are not ASCII. */
 FC_INLINE uint64_t fc_high16(const uint8_t *src) { return fc_top_bits(fc_load(src)); }
+
+FC_INLINE uint64_t fc_quotes16(const uint8_t *src) { return fc_top_bits(fc_equal(fc_load(src), '"')); }
 
 static inline uint64_t fc_special64(uint8_t *dst, const uint8_t *src) {
     uint64_t mask = 0;
@@ -202,6 +209,29 @@ FC_INLINE size_t fc_copy_loop(uint8_t *dst, const uint8_t *src, size_t n, uint64
 FC_AVX2 uint8_t *fc_escape_avx2(uint8_t *dst, const uint8_t *src, size_t n) {
     return fc_escape_loop(dst, src, n, fc_special64_avx2);
 }
+
+/* With no branch for each escape: put a backslash before every byte, then keep the wanted ones. */
+static inline __attribute__((target("avx512vbmi2,avx512bw,avx512vl,bmi2,popcnt")))
+uint8_t *fc_escape_avx512(uint8_t *dst, const uint8_t *src, size_t n) {
+    const __m256i letters = _mm256_broadcastsi128_si256(_mm_set_epi64x('b' | 't' << 8 | 'n' << 16 | (int64_t)'f' << 32 | (int64_t)'r' << 40, 0));
+    for (size_t at = 0; at < n; at += 32) {
+        unsigned width = n - at < 32 ? (unsigned)(n - at) : 32;
+        __m256i v = _mm256_loadu_si256((const __m256i *)(src + at));
+        __mmask32 control = _mm256_cmplt_epu8_mask(v, _mm256_set1_epi8(32));
+        __mmask32 quoted = _mm256_cmpeq_epi8_mask(v, _mm256_set1_epi8('"')) | _mm256_cmpeq_epi8_mask(v, _mm256_set1_epi8('\\'));
+        v = _mm256_mask_shuffle_epi8(v, control, letters, _mm256_min_epu8(v, _mm256_set1_epi8(15)));
+        if (_bzhi_u32(_mm256_testn_epi8_mask(v, v), width)) { /* a control character with no letter */
+            dst = fc_escape_avx2(dst, src + at, width);
+            continue;
+        }
+        uint64_t keep = _bzhi_u64(_pdep_u64(control | quoted, 0x5555555555555555u) | 0xAAAAAAAAAAAAAAAAu, 2 * width);
+        __m512i pairs = _mm512_slli_epi16(_mm512_cvtepu8_epi16(v), 8) | _mm512_set1_epi16('\\');
+        _mm512_storeu_si512(dst, _mm512_mask_compress_epi8(pairs, keep, pairs));
+        dst += __builtin_popcountll(keep);
+    }
+    return dst;
+}
+
 FC_AVX2 size_t fc_copy_avx2(uint8_t *dst, const uint8_t *src, size_t n, uint64_t *high) {
     return fc_copy_loop(dst, src, n, high, fc_classify64_avx2);
 }
@@ -209,6 +239,7 @@ FC_AVX2 size_t fc_copy_avx2(uint8_t *dst, const uint8_t *src, size_t n, uint64_t
 
 static inline uint8_t *fc_escape(uint8_t *dst, const uint8_t *src, size_t n) {
 #ifdef FC_AVX2
+    if (__builtin_cpu_supports("avx512vbmi2")) return fc_escape_avx512(dst, src, n);
     if (__builtin_cpu_supports("avx2")) return fc_escape_avx2(dst, src, n);
 #endif
     return fc_escape_loop(dst, src, n, fc_special64);

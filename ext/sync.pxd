@@ -1,6 +1,9 @@
 from libc.stdint cimport int64_t, uint32_t
 
 
+cdef extern from "refcount.h":
+    pass
+
 cdef extern from "sync.h" nogil:
     ctypedef int fc_lock
     enum: FC_STRIPES

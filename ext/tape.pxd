@@ -9,19 +9,23 @@
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
+cdef extern from "refcount.h":
+    pass
+
 ctypedef const uint8_t* Node
 
 cdef enum:
     MAX_BYTES = 64 * 1024 * 1024
     MAX_DEPTH = 256
     MAX_SIZE = (1 << 28) - 1  # four times MAX_BYTES, the most that a tape can exceed its JSON by
+    MAX_SMALL = 0x7FFFFFFF
     HEADER = 4
 
 cdef enum Tag:
     NONE
     FALSE_
     TRUE_
-    SMALL    # an integer from 0 to MAX_SIZE, held in the place of the size
+    SMALL    # an integer from 0 to MAX_SMALL, in four bytes
     DOUBLE
     INTEGER  # canonical digits, then a zero byte
     DECIMAL  # a number's text with a fraction or an exponent, then a zero byte
@@ -49,12 +53,7 @@ cdef inline size_t size_of(Node node) noexcept nogil:
 
 
 cdef inline Node end_of(Node node) noexcept nogil:
-    """The end of a node that is not SMALL."""
     return node + HEADER + size_of(node)
-
-
-cdef inline Node after(Node node) noexcept nogil:
-    return node + HEADER if tag_of(node) == SMALL else end_of(node)
 
 
 cdef inline bint is_string(Node node) noexcept nogil:
@@ -85,6 +84,11 @@ cdef inline uint8_t* put_header(uint8_t* out, Tag tag, size_t size) noexcept nog
     cdef uint32_t header = <uint32_t>(size << 4) | <uint32_t>tag
     memcpy(out, &header, HEADER)
     return out + HEADER
+
+
+cdef inline uint8_t* put_small(uint8_t* out, uint32_t value) noexcept nogil:
+    memcpy(put_header(out, SMALL, 4), &value, 4)
+    return out + HEADER + 4
 
 
 cdef inline uint8_t* put_utf8(uint8_t* out, uint32_t c) noexcept nogil:

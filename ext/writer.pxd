@@ -9,5 +9,5 @@ cdef enum:
     CHECK_NAMES = 2  # names may repeat, even there
 
 
-cdef uint8_t* write(Workspace work, uint8_t* out, Node node, int flags, Names stripped) except NULL
+cdef uint8_t* write(Workspace work, uint8_t* out, Node node, int flags, Names* stripped) except NULL
 cdef str string_of(Node node)

@@ -58,8 +58,8 @@ _UNTYPED = ~has(type=PRESENT)
 # Tools that the caller runs. Any other is taken to be run by the provider.
 _OWN_TOOL = (
     has(type=one_of("function", "custom", "namespace", "computer", "local_shell", "apply_patch"))
-    | _UNTYPED & has(function=PRESENT, name=PRESENT)
     | has(type=starts("bash_", "text_editor_", "computer_", "memory_", "browser_toolset_"))
+    | _UNTYPED & has(function=PRESENT, name=PRESENT)
     | has(type=one_of("shell")) & has(environment=has(type=one_of("local")))
     | has(type=one_of("tool_search")) & has(execution=one_of("client"))
 )
@@ -102,7 +102,7 @@ _CUT_SHORT = starts(
     *("timeout", "time_limit", "server_timeout", "abort", "cancel", "pause_turn"),
     "schema_enforcement_failed",
 )
-_ENDED = FILLED & starts("") & ~_CUT_SHORT
+_ENDED = one_of("stop", "end_turn") | FILLED & starts("") & ~_CUT_SHORT
 _SAYS_SOMETHING = has(
     content=FILLED,
     tool_calls=FILLED,

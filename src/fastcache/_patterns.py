@@ -19,13 +19,18 @@ class Pattern(NamedTuple):
     parts: tuple["Pattern", ...] = ()
 
     def __or__(self, other: "Pattern") -> "Pattern":
+        if self.op is other.op is Op.HAS:  # one pass over the object serves both
+            members = dict(zip(self.words, self.parts, strict=True))
+            for name, part in zip(other.words, other.parts, strict=True):
+                members[name] = members[name] | part if name in members else part
+            return has(**members)
         return self._join(Op.ANY, other)
 
     def __and__(self, other: "Pattern") -> "Pattern":
         return self._join(Op.ALL, other)
 
     def __invert__(self) -> "Pattern":
-        return Pattern(Op.NOT, parts=(self,))
+        return self.parts[0] if self.op is Op.NOT else Pattern(Op.NOT, parts=(self,))
 
     def _join(self, op: Op, other: "Pattern") -> "Pattern":
         return Pattern(op, parts=(*(self.parts if self.op is op else (self,)), other))
