@@ -28,7 +28,7 @@ class Table:
         for name, row in self.rows.items():
             values = [figure(row[column]) if column in row else "" for column in columns]
             ratios = [
-                f"**{figure(row[top] / row[bottom])}×**" if top in row and bottom in row else ""
+                f"**{figure(row[top] / row[bottom])}×**" if top in row and row.get(bottom) else ""
                 for top, bottom in self.ratios.values()
             ]
             lines.append([name, *values, *ratios])

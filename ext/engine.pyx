@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from .keys cimport Planner, api_index
 from .lookup cimport BYPASS, MEMORY_HIT, MISS, Lookup, Plan, new_lookup, new_plan
 from .matcher cimport Matcher, matches, member
-from .memo cimport Sighting, recall, remember
+from .memo cimport Memo, Sighting
 from .names cimport NamesOwner
 from .numbers cimport number_of
 from .packer cimport pack
@@ -40,6 +40,7 @@ cdef dict REASON_INDEX = {reason: index for index, reason in enumerate(REASONS)}
 cdef class Engine:
     cdef Shelf shelf
     cdef Planner planner
+    cdef Memo memo
     cdef double ttl, embedding_ttl
     cdef bint cache_sampled, tiered
     cdef object accept
@@ -47,7 +48,7 @@ cdef class Engine:
     cdef int64_t counters[FC_STRIPES][COUNTERS]
 
     def __init__(self, options, Shelf shelf not None, bint tiered):
-        self.shelf, self.planner, self.tiered = shelf, Planner(options), tiered
+        self.planner, self.memo, self.shelf, self.tiered = Planner(options), Memo(shelf), shelf, tiered
         self.ttl, self.embedding_ttl = options.ttl_of("chat"), options.ttl_of("embed")
         self.cache_sampled, self.accept = options.cache_sampled, options.accept
 
@@ -115,7 +116,7 @@ cdef inline Lookup probe(
     cdef Workspace work = borrow()
     try:
         text = self.planner.load(work, &seen.loaded, request, vary)
-        plan = recall(self.shelf, work, &seen, api, <str>scope, vary, text)
+        plan = self.memo.recall(work, &seen, api, <str>scope, vary, text)
         if plan is None:
             plan = new_plan(api, <str>scope)
             self.planner.decide(work, &seen.loaded, text, plan)
@@ -124,9 +125,10 @@ cdef inline Lookup probe(
         if reason is None:
             if plan.key is None:
                 plan.key = self.planner.key(work, plan)
+                plan.hash = hash(plan.key)
             found = find(self, plan, seen.now, oldest, refresh)
             if found.entry is not None and plan.tape is None:
-                remember(self.shelf, work, &seen, text, plan, found.entry)
+                self.memo.remember(work, &seen, text, plan, found.entry)
     except Exception as error:  # a Mapping's or a model's own code may raise anything
         plan = new_plan(api, <str>scope)
         reason, plan.detail = explain(error)
@@ -142,12 +144,14 @@ cdef inline Lookup probe(
 cdef inline Lookup find(Engine self, Plan plan, double now, double oldest, bint refresh):
     cdef Table* table = self.shelf.embeddings if plan.api == EMBED else self.shelf.answers
     cdef Lookup found = new_lookup(plan, MISS)
-    cdef Entry entry = None
+    found._replaces = refresh
     if not refresh:
-        entry = <Entry>self.shelf.map.get(table, hash(plan.key), <PyObject*>plan.key, now, None, True)
-    if entry is not None and now - entry.created <= oldest:
-        found.entry, found.state, found.now = entry, MEMORY_HIT, now
-    found._replaces = refresh or entry is not None
+        found.entry = <Entry>self.shelf.map.get(table, plan.hash, <PyObject*>plan.key, now, None, True)
+    if found.entry is not None:
+        if now - found.entry.created <= oldest:
+            found.state, found.now = MEMORY_HIT, now
+        else:
+            found.entry, found._replaces = None, True
     return found
 
 

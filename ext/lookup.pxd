@@ -11,6 +11,7 @@ cdef enum Status:  # in the order of the counters
 cdef class Plan:
     cdef int api
     cdef bint stream
+    cdef Py_hash_t hash  # of the key
     cdef str key, prefix, model, scope, reason, detail
     cdef bytes tape, text  # in the memo, the request that this is the plan for
 

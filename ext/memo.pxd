@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from .keys cimport Loaded
@@ -12,5 +13,9 @@ cdef struct Sighting:
     int64_t fence  # a request must not enter the memo after a purge that began meanwhile
 
 
-cdef Plan recall(Shelf shelf, Workspace work, Sighting* seen, int api, str scope, vary, bytes text)
-cdef int remember(Shelf shelf, Workspace work, Sighting* seen, bytes text, Plan plan, Entry entry) except -1
+@cython.final
+cdef class Memo:
+    cdef Shelf shelf
+
+    cdef Plan recall(self, Workspace work, Sighting* seen, int api, str scope, vary, bytes text)
+    cdef int remember(self, Workspace work, Sighting* seen, bytes text, Plan plan, Entry entry) except -1

@@ -1,6 +1,7 @@
 """MemoryCache: the map, for str keys and any values."""
 
 cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
@@ -21,8 +22,14 @@ cdef inline str exact_key(key):
 
 
 cdef inline double seconds_of(ttl) except -1:
-    if (type(ttl) is int or type(ttl) is float) and <double>ttl > 0:
-        return ttl
+    cdef int overflow
+    cdef double seconds = 0
+    if type(ttl) is int:
+        seconds = PyLong_AsLongLongAndOverflow(ttl, &overflow)
+    elif type(ttl) is float:
+        seconds = ttl
+    if seconds > 0:
+        return seconds
     return checks.seconds("ttl", ttl)
 
 

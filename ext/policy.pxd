@@ -1,4 +1,4 @@
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
 
 from .sync cimport FC_STRIPES, fc_peek, fc_poke
@@ -24,11 +24,11 @@ cdef void revise(Policy* policy, uint32_t tick, size_t entries) noexcept
 
 cdef inline uint32_t idle_time(uint32_t tick, uint32_t used) noexcept:
     """At least 1. Another thread may have used the entry at a tick later than ours."""
-    return 1 if tick - used > 0xFFFF0000U else tick - used + 1
+    return max(<int32_t>(tick - used + 1), 1)
 
 
 cdef inline uint32_t cell_of(uint32_t uses, uint32_t idle) noexcept:
-    cdef float age = idle
+    cdef float age = <int32_t>idle
     cdef uint32_t bits
     memcpy(&bits, &age, 4)  # its exponent and two more bits are the age step
     return (0x4333322100ULL >> 4 * uses & 15) * AGES + (bits >> 21) - (127 << 2)

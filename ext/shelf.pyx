@@ -3,14 +3,14 @@
 cimport cython
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 from .sync cimport fc_acquire, fc_now, fc_release
 from .table cimport EVICTIONS, EXPIRATIONS, FENCED, HITS, REPLACED, STORED, Map, Table, Write
 
 from fastcache import _sizes
 
-cdef int64_t ENTRY_OVERHEAD = _sizes.ENTRY_OVERHEAD
+cdef int64_t ENTRY_OVERHEAD = _sizes.ENTRY_OVERHEAD, SLACK_SHARE = _sizes.SLACK_SHARE
 
 
 @cython.final
@@ -48,9 +48,10 @@ cdef class Shelf:
         cdef Write write
         cdef int outcome = FENCED
         cdef bint doubtful
+        cdef int64_t size = len(entry.body)
         write.item.key, write.item.value = <PyObject*>entry.key, <PyObject*>entry
         write.item.deadline, write.item.cost = entry.deadline, max(entry.tokens, 1)
-        write.item.size = ENTRY_OVERHEAD + len(entry.body) + len(entry.key)
+        write.item.size = ENTRY_OVERHEAD + len(entry.key) + size + <uint32_t>size // <uint32_t>SLACK_SHARE
         if entry.scope is not None:
             write.item.size += len(entry.scope) + (0 if entry.model is None else len(entry.model))
         write.hash, write.only_if_absent = hash(entry.key), only_if_absent

@@ -22,7 +22,7 @@ cdef struct PerThread:
 
 cdef struct Table:
     Shard* shards
-    uint32_t shard_mask
+    uint32_t shard_mask, shard_bits
     int64_t max_count, max_bytes
     char padding[64]
     int64_t count, bytes  # guarded by Map.ledger

@@ -13,7 +13,6 @@ bits of a hash choose a shard and the high bits a slot in it.
 cimport cython
 from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
-from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, memset
@@ -22,19 +21,26 @@ from .policy cimport (
     MAX_USES, cell_of, idle_time, note_exposure, note_hit, revise, start_policy,
 )
 from .shard cimport (
-    Ghost, Item, Shard, append_item, find_item, remember_evicted, remove_item, resize, scale,
+    SPREAD, Ghost, Item, Shard, append_item, find_item, prefetch_history, prefetch_removal,
+    remember_evicted, remove_item, resize, scale,
 )
+from .simd cimport fc_prefetch
 from .sync cimport (
     FC_STRIPES, fc_acquire, fc_acquire_read, fc_acquire_write, fc_add, fc_peek, fc_poke,
     fc_release, fc_release_read, fc_stripe,
 )
 
+cdef extern from *:
+    object fc_steal "(PyObject*)" (PyObject* reference)  # takes over a reference that we own
+
 cdef enum:
     SAMPLE = 16
     TINY = 64  # up to this many items, the sample is all of them and recency is exact
+    LARGE = 32768  # items beyond which a random read misses the processor's cache
     SHARD_ITEMS = 1024  # the fewest that are worth a shard of their own
     MAX_SHARDS = 256
     SWEPT_PER_WRITE = 2
+    NO_VICTIM = 0x7FFFFFFF
 
 cdef struct Trash:
     PyObject** references
@@ -43,8 +49,7 @@ cdef struct Trash:
 
 cdef struct Victim:
     Shard* shard
-    uint32_t position, hash
-    float worth
+    uint32_t position, hash, worth
 
 
 cdef inline void open_trash(Trash* trash) noexcept:
@@ -115,6 +120,7 @@ cdef class Map:
             free(table)
             raise MemoryError
         table.shard_mask, table.max_count, table.max_bytes = shards - 1, max_count, max_bytes
+        table.shard_bits = table.shard_mask.bit_length()
         start_policy(&table.policy)
         self.tables[self.table_count] = table
         self.table_count += 1
@@ -123,18 +129,19 @@ cdef class Map:
     cdef object get(self, Table* table, uint64_t hash, PyObject* key, double now, default, bint use):
         """Return the live value or `default`. Without `use`, leave no trace of the read."""
         cdef Shard* shard = shard_of(table, hash)
+        cdef PyObject* value
         cdef int stripe = fc_acquire_read(&shard.lock)
         cdef Item* item = find_item(shard, slot_hash(hash), key)
         if item != NULL and now < item.deadline:
-            value = <object>item.value
+            value = item.value
+            Py_XINCREF(value)
             if use:
                 touch(self, table, item, stripe)
-                count(table, stripe, HITS)
+                table.threads[stripe].counters[<int>HITS] += 1  # a reader has its stripe to itself
             fc_release_read(stripe)
-            return value
+            return fc_steal(value)
+        table.threads[stripe].counters[<int>MISSES] += use
         fc_release_read(stripe)
-        if use:
-            count(table, stripe, MISSES)
         if item != NULL:
             self.delete(table, hash, key, <PyObject*>self, now)  # no value is the map: only if expired
         return default
@@ -233,7 +240,7 @@ cdef class Map:
             for i in range(table.shard_mask + 1):
                 shard = &table.shards[i]
                 assert shard.count <= shard.capacity
-                assert shard.count == sum([shard.index[j] != 0 for j in range(2 * shard.capacity)])
+                assert shard.count == sum([shard.index[j] != 0 for j in range(SPREAD * shard.capacity)])
                 for j in range(shard.count):
                     assert find_item(shard, shard.items[j].hash, shard.items[j].key) == &shard.items[j]
                     assert 1 <= shard.items[j].uses <= MAX_USES
@@ -303,6 +310,7 @@ cdef int store(Map map, Table* table, Write* write, Trash* trash) noexcept:
     cdef int outcome
     while make_room(trash, 1 + SWEPT_PER_WRITE):
         fc_acquire_write(&shard.lock)
+        prefetch_history(shard, write.item.hash)
         old = find_item(shard, write.item.hash, write.item.key)
         full, outcome = NULL, STORED
         if write.fence != map.fence:
@@ -370,47 +378,57 @@ cdef inline void learn(Table* table, Shard* shard, Item* item, int stripe) noexc
                 &table.policy, ghost.mark & 15, idle_time(tick - 1, ghost.used),
                 <float>shard.ghost_count * (table.shard_mask + 1),
             )
-    cdef uint32_t stride = 16 if table.count > 32768 else 1  # a random read of a large table is slow
+    cdef uint32_t stride = 16 if table.count > LARGE else 1
     if shard.count and not tick & (stride - 1):
         seen = &shard.items[scale(tick * 2654435769U, shard.count)]
         note_exposure(
             &table.policy, seen.uses, idle_time(tick - 1, seen.used), <float>table.count * stride
         )
-    if tick - table.policy.revised >= max(table.count // 4, 256):
+    if tick - table.policy.revised >= max(table.count // 4, 256 if tick < 16384 else 1024):
         revise(&table.policy, tick, table.count)
 
 
-cdef inline void consider(
-    Victim* victim, Table* table, Shard* shard, uint32_t start, uint32_t end, double now,
-    bint by_size,
+cdef inline uint32_t least_worthy(
+    Table* table, Item* items, uint32_t count, double now, bint tiny, bint by_size
 ) noexcept:
-    cdef uint32_t position, idle, tick = fc_peek(&table.tick), best = end
-    cdef bint tiny = table.count <= TINY
-    cdef float worth, least = victim.worth
-    cdef Item* item
-    for position in range(start, end):
-        item = &shard.items[position]
-        idle = idle_time(tick, fc_peek(&item.used))
+    """The bits of the least worth, which order as integers do, with its index in the low ones."""
+    cdef uint32_t i, bits, idle, tick = fc_peek(&table.tick), least = NO_VICTIM
+    cdef float worth
+    for i in range(count):
+        idle = idle_time(tick, fc_peek(&items[i].used))
         if tiny:
-            worth = item.cost / idle
+            worth = items[i].cost / idle
         else:
-            worth = item.cost * table.policy.density[cell_of(fc_peek(&item.uses), idle)]
+            worth = items[i].cost * table.policy.density[cell_of(fc_peek(&items[i].uses), idle)]
         if by_size:
-            worth /= item.size + <float>1e-3
-        if item.deadline <= now:
-            worth = -1
-        best = position if worth < least else best
-        least = worth if worth < least else least
-    if best != end:
-        victim[0] = Victim(shard, best, shard.items[best].hash, least)
+            worth /= items[i].size + <float>1e-3
+        memcpy(&bits, &worth, 4)
+        least = min(least, (bits & ~(TINY - 1U) if now < items[i].deadline else 0) | i)
+    return least
+
+
+cdef inline void consider(
+    Victim* victim, Table* table, Shard* shard, uint32_t start, uint32_t end, double now, bint by_size
+) noexcept:
+    cdef uint32_t least
+    cdef bint tiny = table.count <= TINY
+    if end == start:
+        return
+    if tiny or by_size:
+        least = least_worthy(table, shard.items + start, end - start, now, tiny, by_size)
+    else:  # the usual case, compiled without those branches
+        least = least_worthy(table, shard.items + start, end - start, now, False, False)
+    if least < victim.worth:
+        victim[0] = Victim(shard, start + least % TINY, shard.items[start + least % TINY].hash, least)
 
 
 cdef void evict(Map map, Table* table, double now, bint by_size, Trash* trash) noexcept:
     """Drop the least worthy item of one sample, unless another thread moves it first."""
     cdef PerThread* own = &table.threads[fc_stripe()]
-    cdef uint32_t wanted = table.count if table.count <= TINY else SAMPLE
-    cdef uint32_t end, _i, number = own.hand_shard, position = own.hand_position
-    cdef Victim victim = Victim(NULL, 0, 0, INFINITY)
+    cdef int64_t held = table.count
+    cdef uint32_t wanted = held if held <= TINY else SAMPLE
+    cdef uint32_t end, _i, _line, number = own.hand_shard, position = own.hand_position
+    cdef Victim victim = Victim(NULL, 0, 0, NO_VICTIM)
     cdef Shard* shard
     cdef Item* item
     cdef int stripe
@@ -419,6 +437,9 @@ cdef void evict(Map map, Table* table, double now, bint by_size, Trash* trash) n
         stripe = fc_acquire_read(&shard.lock)
         end = max(position, min(position + wanted, shard.count))
         consider(&victim, table, shard, position, end, now, by_size)
+        if end + SAMPLE <= shard.count and held > LARGE:  # the next sample
+            for _line in range(SAMPLE * sizeof(Item) // 64):
+                fc_prefetch(<char*>(shard.items + end) + 64 * _line)
         fc_release_read(stripe)
         wanted -= end - position
         if not wanted:
@@ -432,8 +453,9 @@ cdef void evict(Map map, Table* table, double now, bint by_size, Trash* trash) n
     fc_acquire_write(&shard.lock)
     if victim.position < shard.count and shard.items[victim.position].hash == victim.hash:
         item = &shard.items[victim.position]
+        prefetch_removal(shard, item)
         if now < item.deadline:
-            remember_evicted(shard, item, <uint32_t>table.count // (table.shard_mask + 1) + 1)
+            remember_evicted(shard, item, (held >> table.shard_bits) + 1)
         drop(map, table, shard, item, EVICTIONS if now < item.deadline else EXPIRATIONS, trash)
     fc_release(&shard.lock)
 

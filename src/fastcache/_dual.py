@@ -40,6 +40,7 @@ class BaseDualCache:
         self._ttl = checks.seconds("ttl", ttl)
         self._tiers = Tiers(
             for_llm=False,
+            for_asyncio=self._io_type is AsyncIO,
             max_size=max_size,
             max_bytes=max_bytes,
             redis=redis,

@@ -107,7 +107,7 @@ class Exchange:
     async def _await_lease(self, flight: Flight) -> bool:
         """Take the lease, or wait until its holder lets go. False if Redis cannot say."""
         remote, pause = self.io.remote, 0.002
-        if remote is None or not remote.is_steady():
+        if remote is None or remote.closed or not remote.breaker.is_steady():
             return False
         self._lease = token = remote.leases.expect(flight.key, flight.deadline)
         holder = first = await self.io.run(remote.take_lease, token)

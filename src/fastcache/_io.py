@@ -7,11 +7,14 @@ import asyncio
 import concurrent.futures
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ._core import Entry
 from ._journal import Filter, Target
 from ._tiers import Overwrite, Tiers
+
+if TYPE_CHECKING:
+    from ._redis.remote import Remote
 
 R = TypeVar("R")
 Signal = concurrent.futures.Future[None]
@@ -36,7 +39,11 @@ class BlockingIO:
         if not self.remote or not self.remote.is_usable():
             return [None] * len(keys)
         since = time.perf_counter()
-        return self.remote.open(keys, self.remote.get(keys), since, scope, model)
+        replies = await self.get(self.remote, keys)
+        return [self.remote.open(k, r, since, scope, model) for k, r in zip(keys, replies, strict=True)]
+
+    async def get(self, remote: "Remote", keys: list[str]) -> list[bytes | None]:
+        return remote.get(keys)
 
     async def write(self, entries: Sequence[Entry], overwrite: Overwrite) -> int:
         if self.tiers.mode == "redis":
@@ -63,13 +70,8 @@ class BlockingIO:
 class AsyncIO(BlockingIO):
     """Reads use redis-py's asyncio client. The rarer work runs on the tier's own threads."""
 
-    async def read(
-        self, keys: list[str], scope: str | None = None, model: str | None = None
-    ) -> list[Entry | None]:
-        if not self.remote or not self.remote.is_usable():
-            return [None] * len(keys)
-        since = time.perf_counter()
-        return self.remote.open(keys, await self.remote.get_soon(keys), since, scope, model)
+    async def get(self, remote: "Remote", keys: list[str]) -> list[bytes | None]:
+        return await remote.get_soon(keys)
 
     async def invalidate(self, target: Target) -> int:
         if not self.remote and isinstance(target, Filter) and self.tiers.stats()["entries"] > 4096:

@@ -1,7 +1,6 @@
 """LLMCache and AsyncLLMCache. `lookup` and `store` come from the core's Engine."""
 
 import inspect
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
@@ -61,10 +60,10 @@ class LLMCache(BaseLLMCache, Blocking):
 
     def _read_through(self, found: Lookup, max_age: float | None) -> Lookup:
         remote = self._tiers.remote
-        if remote is None or not remote.is_usable():
+        if remote is None or remote.breaker.is_open or not remote.start():
             return found
-        keys, since = [key_of(found)], time.perf_counter()
-        (entry,) = remote.open(keys, remote.get(keys), since, found._scope, found.model)
+        key = key_of(found)
+        entry = remote.open(key, remote.get([key])[0], found._since, found._scope, found.model)
         return with_entry(found, entry, True, self._tiers.shelf.now(), max_age)
 
     def _write_through(self, entry: Entry, replaces: bool) -> bool:
@@ -87,10 +86,12 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         cache_sampled: bool | None = None,
     ) -> Lookup:
         found = self._probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
-        if not found.hit and (remote := self._tiers.remote) and remote.is_usable():
-            if not refresh and (key := found.key):
-                (entry,) = await self._io.read([key], found._scope, found.model)
-                found = with_entry(found, entry, True, self._tiers.shelf.now(), max_age)
+        if found.hit or not (remote := self._tiers.remote) or remote.breaker.is_open:
+            return self._count(found)
+        if not refresh and (key := found.key) and remote.start():
+            (sealed,) = await remote.get_soon([key])
+            entry = remote.open(key, sealed, found._since, found._scope, found.model)
+            found = with_entry(found, entry, True, self._tiers.shelf.now(), max_age)
         return self._count(found)
 
     async def store(  # type: ignore[override]

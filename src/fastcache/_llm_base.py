@@ -11,7 +11,7 @@ from ._config import CacheConfig
 from ._core import Engine, Lookup
 from ._exchange import Exchange
 from ._flights import Flights
-from ._io import BlockingIO
+from ._io import AsyncIO, BlockingIO
 from ._journal import Filter
 from ._options import Options
 from ._stats import Stats, llm_stats
@@ -57,6 +57,7 @@ class BaseLLMCache(Engine):
         self._stripped = options.stripped(False)
         self._tiers = Tiers(
             for_llm=True,
+            for_asyncio=self._io_type is AsyncIO,
             max_size=max_size,
             max_bytes=max_bytes,
             redis=redis,

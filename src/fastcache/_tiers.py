@@ -26,6 +26,7 @@ class Tiers:
         self,
         *,
         for_llm: bool,
+        for_asyncio: bool,
         max_size: int,
         max_bytes: int,
         redis: Any,
@@ -55,23 +56,24 @@ class Tiers:
         if self.mode != "memory":
             from ._redis import remote  # redis-py is slow to import
 
-            self.remote = remote.Remote(redis, prefix, timeout, self.local, self.mode == "dual")
+            self.remote = remote.Remote(redis, prefix, timeout, self.local, self.mode == "dual", for_asyncio)
             weakref.finalize(self, self.remote.abandon).atexit = False
 
     def write(self, entries: Sequence[Entry], overwrite: Overwrite) -> int:
         """Return how many were stored. Only redis mode waits for Redis, or raises."""
         remote = self.remote
+        if overwrite == "announce":  # an answer that was asked for earlier must not land later
+            for entry in entries:
+                self.local.invalidate([entry.key], Mark(math.nextafter(entry.since, -math.inf)))
         if remote and self.mode == "redis":
-            return remote.write(entries, overwrite)
+            return remote.write(entries, overwrite) if entries else 0
         if remote and not remote.start():
             return 0
         stored = 0
         for entry in entries:
-            if overwrite == "announce":  # an answer that was asked for earlier must not land later
-                self.local.invalidate([entry.key], Mark(math.nextafter(entry.since, -math.inf)))
             kept = self.shelf.put(entry)
             if remote and (kept or not self.local.journal.voids(entry)):
-                kept |= remote.queue.put(entry, overwrite)
+                kept |= remote.queue.put(entry.key, entry, overwrite)
             stored += kept
         return stored
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._sizes import ENTRY_OVERHEAD
+from .._sizes import ENTRY_OVERHEAD, SLACK_SHARE
 from .table import Item, Map, Table
 
 
@@ -49,7 +49,7 @@ class Shelf:
     def put(self, entry: Entry, only_if_absent: bool = False) -> bool:
         """Store the entry unless it is void or too large."""
         texts = (entry.body, entry.key, entry.scope or "", entry.model or "")
-        size = ENTRY_OVERHEAD + sum(map(len, texts))
+        size = ENTRY_OVERHEAD + sum(map(len, texts)) + len(entry.body) // SLACK_SHARE
         item = Item(entry.key, entry, entry.deadline, size, max(entry.tokens, 1))
         stored = None
         while stored is None:

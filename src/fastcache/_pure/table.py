@@ -207,7 +207,7 @@ class Map:
         if count := len(table.items):
             seen = table.items[tick * 2654435769 % 2**32 * count >> 32]
             policy.note_exposure(seen.uses, tick - seen.used, count)
-        if tick - policy.revised >= max(count // 4, 256):
+        if tick - policy.revised >= max(count // 4, 256 if tick < 16384 else 1024):
             policy.revise(tick, count)
 
     def _make_room(self, table: Table, size: int, now: float) -> bool:
