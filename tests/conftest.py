@@ -1,10 +1,14 @@
 """The suite runs once for each core: plainly, and with FASTCACHE_PURE=1."""
 
+import asyncio
+import concurrent.futures
+import contextlib
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import Clock
+from servers import Proxy, Server
+from support import Awaiting, Clock
 
 import fastcache
 
@@ -42,3 +46,47 @@ def cache(clock):
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture(params=["sync", "async"])
+def flavour(request):
+    return request.param
+
+
+@pytest.fixture
+def make(flavour):
+    """Makes caches of either flavour that a test calls alike, and closes them afterwards."""
+    with contextlib.ExitStack() as stack:
+        runner = stack.enter_context(asyncio.Runner())
+
+        def make(redis, name="LLMCache", redis_timeout=5, **options):
+            options |= {"redis": getattr(redis, "url", redis), "redis_timeout": redis_timeout}
+            if flavour == "sync":
+                cache = getattr(fastcache, name)(**options)
+            else:
+                cache = Awaiting(getattr(fastcache, "Async" + name)(**options), runner)
+            stack.callback(cache.close)
+            return cache
+
+        yield make
+
+
+@pytest.fixture
+def in_background():
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        started = []
+        yield lambda *call: started.append(pool.submit(*call))
+        for each in started:
+            each.result()

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import inspect
 import json
 import os
 import subprocess
@@ -36,6 +37,19 @@ class Clock:
         return self.now
 
 
+class Awaiting:
+    """An async cache behind the blocking one's interface."""
+
+    def __init__(self, cache, runner):
+        self.cache, self.runner = cache, runner
+
+    def __getattr__(self, name):
+        member = getattr(self.cache, name)
+        if not inspect.iscoroutinefunction(member):
+            return member
+        return lambda *args, **kwargs: self.runner.run(member(*args, **kwargs))
+
+
 def chat(text="hi", **fields):
     messages = [{"role": "user", "content": text}]
     return {"model": "gpt-4", "messages": messages, "temperature": 0, **fields}
@@ -59,6 +73,10 @@ def put(cache, request, response=None, *, scope="a", kind="chat", ttl=None, **op
 def status(cache, request, *, scope="a", kind="chat", **options):
     found = cache.lookup(kind, request, scope=scope, **options)
     return found.reason or found.status
+
+
+def tier(cache, request, *, scope="a"):
+    return cache.lookup("chat", request, scope=scope).tier
 
 
 def data(*parts):

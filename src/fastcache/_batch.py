@@ -67,6 +67,11 @@ class Batch(Exchange):
         self._items: dict[str, vectors.Item] = {}  # those that are at hand
         self._reduce()
 
+    def ask_for_all(self) -> None:
+        """Send the caller's own request after all, and pass its answer on as it is."""
+        self.request, self.is_reduced, self.may_store = self._original, False, False
+        self.found, self._items = self._whole, {}
+
     def _missing(self) -> list[str]:
         return [key for key in self._lookups if key not in self._items]
 
@@ -105,7 +110,7 @@ class Batch(Exchange):
                 self._lookups = dict(zip(self._lookups, lookups, strict=True))
                 self._reduce()
 
-    def _count(self) -> None:
+    def count(self) -> None:
         for found in self._lookups.values():
             self.cache._count(found)
 
@@ -115,7 +120,7 @@ class Batch(Exchange):
         items = vectors.split(body or b"", [len(self._singles[key]["input"]) for key in missing])
         if items is None:
             if self.is_reduced and body and b'"embedding' in body:  # vectors, but not one to an input
-                self.request, self.is_reduced, self._items = self._original, False, {}
+                self.ask_for_all()
                 return False
             self.cache._count_write(False)
             self.found = self._whole._answered(body, response, None)
@@ -124,7 +129,7 @@ class Batch(Exchange):
         for key, item in zip(missing, items, strict=True):
             self._items[key] = item
             single = response if len(items) == 1 else vectors.join([item], item.usage)
-            if entry := self.cache._entry(self._lookups[key], single, ttl):
+            if self.may_store and (entry := self.cache._entry(self._lookups[key], single, ttl)):
                 entries.append(entry)
         await self._store(entries, any(self._lookups[key]._replaces for key in missing))
         if self._whole._replaces:

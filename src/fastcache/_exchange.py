@@ -4,6 +4,7 @@
 
     with exchange:
         await exchange.begin()
+        exchange.count()
         if not exchange.found.hit:
             ...send exchange.request...
             await exchange.finish(response, ttl)
@@ -55,6 +56,7 @@ class Exchange:
         self.found = found  # the outcome so far
         self.request = request  # what to send upstream
         self.is_reduced = False  # whether that is less than the caller asked for
+        self.may_store = True
         self._refresh, self._max_age = refresh, max_age
         self._flight: Flight | None = None
         self._lease: str | None = None
@@ -79,13 +81,12 @@ class Exchange:
             await self._search(in_redis=True)
             if not self.found.hit and not self.found.stream:
                 await self._coalesce()
-        self._count()
         if self.found.hit:
             self.release()
 
     async def finish(self, response: object, ttl: float | None) -> bool:
         """Store the answer. False means that it is of no use, and `request` must be sent anew."""
-        entry = self.cache._entry(self.found, response, ttl)
+        entry = self.cache._entry(self.found, response, ttl) if self.may_store else None
         if entry:
             await self._store([entry], self.found._replaces)
         self.found = self.found._answered(entry.body if entry else body_of(response), response, None)
@@ -135,7 +136,7 @@ class Exchange:
                 results[i] = with_entry(results[i], entry, True, shelf.now(), self._max_age)
         return results
 
-    def _count(self) -> None:
+    def count(self) -> None:
         self.cache._count(self.found)
 
     async def _store(self, entries: list[Entry], replaces: bool) -> None:

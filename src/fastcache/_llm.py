@@ -40,6 +40,7 @@ class LLMCache(BaseLLMCache, Blocking):
             return self._count(found)
         with self._exchange(found, request, vary, refresh, max_age) as exchange:
             finish(exchange.begin())
+            exchange.count()
             done = exchange.found.hit
             while not done:
                 response = call(exchange.request)
@@ -123,6 +124,7 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
             return self._count(found)
         with self._exchange(found, request, vary, refresh, max_age) as exchange:
             await exchange.begin()
+            exchange.count()
             done = exchange.found.hit
             while not done:
                 response = call(exchange.request)

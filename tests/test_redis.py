@@ -1,0 +1,238 @@
+"""Two tiers and several processes' worth of caches, on one healthy server."""
+
+import time
+
+import pytest
+from support import answer, chat, eventually, put, status, tier
+
+from fastcache import Caller, request_key
+from fastcache._journal import Filter
+from fastcache._redis import queue
+from fastcache._redis.envelope import Header, Namespace
+
+NAME = "fastcache:" + request_key("chat", chat(), scope="a")
+REMOVALS = {
+    "invalidate": lambda cache: cache.invalidate("chat", chat(), scope="a"),
+    "purge scope": lambda cache: cache.purge(scope="a"),
+    "purge model": lambda cache: cache.purge(model="gpt-4"),
+    "clear": lambda cache: cache.clear(),
+}
+every_removal = pytest.mark.parametrize("remove", REMOVALS.values(), ids=REMOVALS)
+
+# Format version 1. Entries that users have stored must open for good: never edit these.
+PINNED_KEY = "chat:gpt-4:v4:31538dd914ebfcbd5c8638faa99e5cad6a82938c7b7dbe0ad320986b13897ed1"
+PINNED = bytes.fromhex(
+    "46434501"  # magic, version
+    "7082da63cf2f949bd1ff40cd6e50aa82"  # name digest
+    "6e453bac0a67e7eb"  # checksum
+    "000001a2ce8bd400000003bb2cc3d800"  # written, deadline
+    "0000000000000007000000000000002a"  # position, cost
+    "ca978112ca1bbdcafac231b39a23dc4d"  # tenant
+    "1b1ae706971632ada5f6db3654eda451"  # model
+) + b'{"stored": "bytes"}'
+
+
+def test_the_key_and_the_envelope_are_pinned(make, server):
+    assert request_key("chat", chat(), scope="a") == PINNED_KEY
+    header = Header(1_798_761_600_000, 4_102_444_800_000, 7, 42, *Filter.of("a", "gpt-4"))
+    assert Namespace("fastcache").seal(NAME.encode(), header, b'{"stored": "bytes"}') == PINNED
+    server.admin.set(NAME, PINNED)
+    cache = make(server)
+    assert cache.lookup("chat", chat(), scope="a").body == b'{"stored": "bytes"}'
+    assert (cache.stats()["tokens_saved"], make(server).purge(scope="a", model="gpt-4")) == (42, 1)
+
+
+def test_a_hit_in_redis_refills_memory(make, server):
+    one, other = make(server), make(server)
+    assert put(one, chat())
+    assert one.flush()
+    found = other.lookup("chat", chat(), scope="a")
+    assert (found.tier, found.body, tier(other, chat())) == ("redis", answer(), "memory")
+    assert status(other, chat(), scope="b") == "miss"
+    assert other.stats()["by_tier"]["redis"] == {"hits": 1, "misses": 1, "hit_rate": 0.5}
+    assert 3_590_000 < server.admin.pttl(NAME) <= 3_600_000
+    assert other.health()["ok"]
+
+
+def test_a_refill_keeps_the_deadline_and_the_age(make, server, clock):
+    one, other = make(server), make(server, clock=clock)
+    put(one, chat(), ttl=100)
+    one.flush()
+    time.sleep(0.05)
+    assert status(other, chat(), max_age=0.01) == "miss"
+    server.admin.delete(NAME)
+    clock.now += 90
+    assert 90.04 < other.lookup("chat", chat(), scope="a").age < 100
+    clock.now += 10
+    assert status(other, chat()) == "miss"
+
+
+def test_modes(make, server):
+    only_redis, only_memory = make(server, mode="redis"), make(server, mode="memory")
+    assert put(only_redis, chat())
+    assert [tier(cache, chat()) for cache in (only_redis, only_redis, only_memory)] == ["redis", "redis", None]
+    assert only_redis.stats()["entries"] == 0
+    assert only_redis.invalidate("chat", chat(), scope="a")
+    assert status(only_redis, chat()) == "miss"
+    assert put(only_redis, chat())
+
+
+def test_dual_cache(make, server):
+    one, other = make(server, "DualCache"), make(server, "DualCache")
+    values = {key: key.encode(errors="replace") for key in ("", "a b\r\n*", "~log", "語\ud800", "k")}
+    assert one.set_many(values) == 5
+    assert one.flush()
+    before = server.calls("mget")
+    assert other.warm(["k", "absent"]) == 1
+    assert other.get_many([*values, "absent"]) == values
+    assert server.calls("mget") - before == 2
+    assert (other.get(""), other.get("absent", 5)) == (b"", 5)
+    assert [other.stats()[name] for name in ("hits", "misses")] == [6, 2]
+    assert (one.delete("k"), one.delete("k"), one.delete_many(["~log", "x"]), one.clear()) == (True, False, 1, 3)
+    eventually(lambda: other.get_many(values) == {})
+    for mistake in (lambda: one.set("k", "text"), lambda: one.get(1), lambda: one.get_many("k")):
+        with pytest.raises(TypeError):
+            mistake()
+
+
+def test_the_later_of_two_sets_wins_everywhere(make, server):
+    caches = make(server, "DualCache"), make(server, "DualCache")
+    for n in range(30):
+        caches[n % 2].set("k", b"%d" % n)
+        caches[n % 2].flush()
+        eventually(lambda n=n: [cache.get("k") for cache in caches] == [b"%d" % n] * 2)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda v: v[:-1], lambda v: v[:40], lambda v: v[:30] + b"\xff" + v[31:], lambda v: b""]
+)
+def test_a_damaged_entry_is_a_miss_and_is_deleted(make, server, damage):
+    server.admin.set(NAME, damage(PINNED))
+    cache = make(server)
+    assert status(cache, chat()) == "miss"
+    cache.flush()
+    assert (server.admin.exists(NAME), cache.stats()["redis"]["damaged"]) == (0, 1)
+
+
+def test_an_entry_under_another_name_is_not_served(make, server):
+    server.admin.set("fastcache:" + request_key("chat", chat(), scope="b"), PINNED)
+    assert status(make(server), chat(), scope="b") == "miss"
+
+
+def test_an_unknown_version_is_only_a_miss(make, server):
+    server.admin.set(NAME, b"FCE\x09" + PINNED[4:])
+    cache = make(server)
+    assert status(cache, chat()) == "miss"
+    cache.flush()
+    assert server.admin.exists(NAME)
+
+
+@every_removal
+def test_an_invalidation_reaches_other_processes(make, server, remove):
+    one, other = make(server), make(server)
+    put(other, chat())
+    other.flush()
+    assert remove(one) == 1
+    eventually(lambda: status(other, chat()) == "miss")
+    assert put(one, chat(), answer("next"))
+    assert one.flush()
+    assert other.lookup("chat", chat(), scope="a").body == answer("next")
+    assert tier(one, chat()) == "memory"
+
+
+def test_a_refresh_reaches_other_processes(make, server):
+    one, other = make(server), make(server)
+    put(other, chat())
+    other.flush()
+    one.fetch("chat", chat(), lambda _: answer("new"), scope="a", refresh=True)
+    eventually(lambda: other.lookup("chat", chat(), scope="a").body == answer("new"))
+    assert tier(one, chat()) == "memory"
+
+
+def test_an_old_invalidation_leaves_a_new_process_alone(make, server):
+    one = make(server)
+    for _ in range(10):
+        one.clear()
+        new = make(server)
+        assert put(new, chat())
+        assert new.flush()
+        assert (tier(new, chat()), server.admin.exists(NAME)) == ("memory", 1)
+
+
+@every_removal
+def test_a_call_in_flight_elsewhere_brings_nothing_back(make, server, remove):
+    one, other = make(server), make(server)
+    found = other.lookup("chat", chat(), scope="a")
+    remove(one)
+    other.store(found, answer())
+    other.flush()
+    assert (server.admin.exists(NAME), status(one, chat()), status(other, chat())) == (0, "miss", "miss")
+
+
+@every_removal
+def test_a_write_on_the_wire_brings_nothing_back(make, server, proxy, remove):
+    one, other = make(server), make(proxy)
+    proxy.hold = b"hello"
+    put(other, chat())
+    assert proxy.holding.wait(10)
+    remove(one)
+    proxy.let_go.set()
+    other.flush()
+    assert (server.admin.exists(NAME), status(one, chat()), status(other, chat())) == (0, "miss", "miss")
+
+
+@every_removal
+def test_a_stale_entry_whose_writer_died_is_rejected(make, server, remove):
+    one = make(server)
+    remove(one)
+    server.admin.set(NAME, PINNED)
+    assert status(one, chat()) == "miss"
+    late = make(server)
+    eventually(lambda: status(late, chat()) == "miss")
+
+
+def test_a_read_on_the_wire_brings_nothing_back(make, server, proxy, in_background):
+    one, other = make(server), make(proxy)
+    put(one, chat())
+    one.flush()
+    put(other, chat("witness"))
+    other.flush()
+
+    def clear_meanwhile():
+        assert proxy.holding.wait(10)
+        one._tiers.invalidate(Filter())
+        eventually(lambda: other.stats()["entries"] == 0)
+        proxy.let_go.set()
+
+    proxy.hold = b"hello"
+    in_background(clear_meanwhile)
+    assert [status(other, chat()) for _ in "12"] == ["miss", "miss"]
+
+
+def test_purging_spares_other_prefixes_and_applications(make, server):
+    caches = {prefix: make(server, prefix=prefix) for prefix in ("a*", "a*:b", "ab", "[a]\\")}
+    for cache in caches.values():
+        for scope in (Caller("1"), Caller("1", None, 9), Caller("2")):
+            put(cache, chat(), scope=scope)
+        cache.flush()
+    server.admin.set("a*:theirs", "x")
+    server.admin.rpush("a*:list", "x")
+    assert (caches["a*"].purge(scope=Caller("1")), caches["a*"].clear()) == (2, 1)
+    assert [make(server, prefix=prefix).clear() for prefix in caches] == [0, 3, 3, 3]
+    assert server.admin.exists("a*:theirs", "a*:list") == 2
+    assert [server.calls(name) for name in ("keys", "del", "flushdb")] == [0, 0, 0]
+
+
+def test_a_full_queue_drops_and_counts_but_leaves_nothing_stale(make, server, proxy, monkeypatch):
+    monkeypatch.setattr(queue, "MAX_WRITES", 3)
+    cache = make(proxy, "DualCache")
+    cache.set("old", b"1")
+    cache.flush()
+    proxy.hold = b"first"
+    cache.set("first", b"1")
+    assert proxy.holding.wait(10)
+    assert all(cache.set(key, b"2") for key in ("a", "b", "c", "d", "old"))
+    proxy.let_go.set()
+    cache.flush()
+    assert cache.stats()["redis"]["dropped_writes"] == 2
+    assert list(make(server, "DualCache").get_many(["a", "c", "d", "old"])) == ["a", "c"]

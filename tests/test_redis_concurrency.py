@@ -1,0 +1,173 @@
+"""Tasks, processes, forks and endings."""
+
+import asyncio
+import gc
+import random
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import answer, chat, eventually, in_child, put, status
+
+from fastcache import AsyncDualCache, AsyncLLMCache, LLMCache
+
+
+@pytest.mark.anyio
+async def test_reads_of_one_turn_share_a_round_trip_and_survive_cancellation(server):
+    rng, values = random.Random(1), {str(n): b"%d" % n for n in range(64)}
+    async with AsyncDualCache(redis=server.url, mode="redis", redis_timeout=5) as cache:
+        await cache.set_many(values)
+        for _ in range(30):
+            tasks = {key: asyncio.create_task(cache.get(key)) for key in values}
+            for _ in range(rng.randrange(4)):
+                await asyncio.sleep(0)
+            for key in rng.sample(list(tasks), 30):
+                tasks.pop(key).cancel()
+            assert await asyncio.gather(*tasks.values()) == [values[key] for key in tasks]
+        assert server.calls("mget") == 30
+
+
+@pytest.mark.anyio
+async def test_a_memory_hit_and_a_store_never_suspend(server):
+    async with AsyncLLMCache(redis=server.url) as cache:
+        found = await cache.lookup("chat", chat(), scope="a")
+        for call in (cache.store(found, answer()), cache.lookup("chat", chat(), scope="a")):
+            with pytest.raises(StopIteration) as done:
+                call.send(None)
+        assert done.value.value.tier == "memory"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("mode", ["dual", "redis"])
+async def test_a_thousand_tasks_on_two_caches_make_one_call(server, mode):
+    calls = []
+
+    async def call(request):
+        calls.append(request)
+        while server.calls("set") < 3:  # until the other cache has asked for the lease twice
+            await asyncio.sleep(0.002)
+        return answer()
+
+    options = {"redis": server.url, "mode": mode, "redis_timeout": 5}
+    async with AsyncLLMCache(**options) as one, AsyncLLMCache(**options) as other:
+        fetches = [cache.fetch("chat", chat(), call, scope="a") for cache in [one, other] * 500]
+        assert {found.body for found in await asyncio.gather(*fetches)} == {answer()}
+    assert (len(calls), server.admin.keys("*lease*")) == (1, [])
+
+
+WORKER = """
+    import sys, time, redis
+    from fastcache import LLMCache
+    from support import answer, chat
+    counter = redis.Redis.from_url(sys.argv[1])
+
+    def call(request):
+        counter.incr("calls")
+        while int(counter.get("arrived")) < 4:
+            time.sleep(0.01)
+        time.sleep(2.5)  # longer than a lease lasts without renewal
+        return answer()
+
+    cache = LLMCache(redis=sys.argv[1], redis_timeout=5)
+    counter.incr("arrived")
+    print(cache.fetch("chat", chat(), call, scope="a").status)
+"""
+
+
+def test_four_processes_make_one_call(server):
+    with ThreadPoolExecutor(4) as pool:
+        statuses = sorted(pool.map(in_child, [WORKER] * 4, [server.url] * 4))
+    assert (statuses, server.admin.get("calls")) == (["hit", "hit", "hit", "miss"], b"1")
+
+
+def test_a_killed_leader_strands_nobody(server):
+    code = (
+        "import fastcache, os, sys; fastcache.LLMCache(redis=sys.argv[1], redis_timeout=5)"
+        f".fetch('chat', {chat()}, lambda _: os.kill(os.getpid(), 9), scope='a')"
+    )
+    assert subprocess.run([sys.executable, "-c", code, server.url]).returncode == -9
+    assert server.admin.keys("*lease*")
+    with LLMCache(redis=server.url, coalesce_timeout=1000) as cache:
+        assert cache.fetch("chat", chat(), lambda _: answer(), scope="a").body == answer()
+
+
+@pytest.mark.anyio
+async def test_a_cancelled_leader_gives_up_its_lease(server):
+    called = asyncio.Event()
+
+    async def hang(request):
+        called.set()
+        await asyncio.Event().wait()
+
+    async with AsyncLLMCache(redis=server.url, redis_timeout=5) as cache:
+        leader = asyncio.create_task(cache.fetch("chat", chat(), hang, scope="a"))
+        await called.wait()
+        assert server.admin.keys("*lease*")
+        leader.cancel()
+        await asyncio.gather(leader, return_exceptions=True)
+        eventually(lambda: not server.admin.keys("*lease*"), timeout=1.5)
+
+
+@pytest.mark.parametrize("used_first", [False, True])
+def test_a_cache_built_before_a_fork(server, flavour, used_first):
+    code = """
+        import asyncio, os, sys
+        from fastcache import AsyncLLMCache, LLMCache
+        from support import Awaiting, chat, eventually, put, status, tier
+        url, flavour, used_first = sys.argv[1:]
+        cache = (LLMCache if flavour == "sync" else AsyncLLMCache)(redis=url, redis_timeout=5)
+        parent = Awaiting(cache, asyncio.Runner())
+        if used_first == "True":
+            put(parent, chat("inherited"), scope="old")
+        if (pid := os.fork()) == 0:
+            child = Awaiting(cache, asyncio.Runner())
+            put(child, chat())
+            eventually(lambda: status(child, chat("inherited"), scope="old") == "miss")
+            eventually(lambda: status(child, chat()) == "miss")
+            child.close()
+            os._exit(7)
+        eventually(lambda: tier(parent, chat()))
+        parent.clear()
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), put(parent, chat()), parent.flush())
+        print(parent.stats()["redis"]["errors"])
+        parent.runner.close()
+    """
+    assert in_child(code, server.url, flavour, used_first).split() == ["7", "True", "True", "0"]
+
+
+@pytest.mark.parametrize("ending", ["", "del cache"])
+def test_queued_writes_are_flushed_at_exit(server, flavour, ending):
+    code = f"""
+        import asyncio, sys
+        from fastcache import AsyncDualCache, DualCache
+        cache = (DualCache if sys.argv[2] == "sync" else AsyncDualCache)(redis=sys.argv[1])
+        result = cache.set_many({{str(n): b"x" for n in range(5000)}})
+        if sys.argv[2] == "async":
+            asyncio.run(result)
+        {ending}
+    """
+    in_child(code, server.url, flavour)
+    assert server.admin.dbsize() == 5001  # with the log
+
+
+def test_close_flushes_and_leaves_nothing(make, server):
+    threads = set(threading.enumerate())
+    cache = make(server)
+    cache.fetch("chat", chat(), lambda _: answer(), scope="a")
+    cache.health()
+    cache.close()
+    assert set(threading.enumerate()) <= threads
+    assert not (hasattr(cache, "runner") and asyncio.all_tasks(cache.runner.get_loop()))
+    assert len(server.admin.keys("*chat*")) == 1
+    eventually(lambda: len(server.admin.client_list()) == 1)
+    assert (status(cache, chat()), put(cache, chat())) == ("miss", False)
+
+
+def test_a_cache_that_is_dropped_ends_its_threads(server):
+    threads = set(threading.enumerate())
+    put(LLMCache(redis=server.url), chat())
+    gc.collect()
+    eventually(lambda: set(threading.enumerate()) <= threads and len(server.admin.client_list()) == 1)
+    assert len(server.admin.keys("*chat*")) == 1

@@ -1,0 +1,163 @@
+"""Redis down, hung, slow, restarted, full or read-only."""
+
+import asyncio
+import time
+
+import pytest
+import redis
+from servers import HOST, free_port
+from support import answer, chat, eventually, put, status, tier
+
+from fastcache import AsyncLLMCache, RedisUnavailable
+
+pytestmark = pytest.mark.usefixtures("server")
+PATIENT = 1.0  # far above redis_timeout, and far below what redis-py's own retries take
+
+
+def available(cache):
+    return cache.stats()["redis"]["available"]
+
+
+def recovers(cache, server):
+    eventually(lambda: available(cache))
+    eventually(lambda: put(cache, chat("after"), refresh=True) and cache.flush() and server.admin.keys("*chat*"))
+
+
+@pytest.mark.parametrize("fault", ["down", "hung", "slow", "trickling"])
+def test_an_outage_costs_only_misses(make, server, proxy, caplog, fault):
+    cache = make(redis.Redis(HOST, proxy.port), redis_timeout=0.1)  # which retries ten times
+    put(cache, chat())
+    cache.flush()
+    server.admin.delete(*server.admin.keys("*chat*"))
+    if fault == "down":
+        proxy.cut()
+    elif fault == "hung":
+        server.freeze()
+    else:
+        proxy.delay, proxy.chunk = (0.3, 65536) if fault == "slow" else (0.04, 1)
+    for n in range(200):
+        start = time.monotonic()
+        assert cache.fetch("chat", chat(n), lambda _: answer(), scope="a").body == answer()
+        assert time.monotonic() - start < PATIENT
+    assert (available(cache), tier(cache, chat()), tier(cache, chat(1))) == (False, "memory", "memory")
+    assert not cache.health()["ok"]
+    assert not cache.flush()
+    assert cache.stats()["redis"]["write_errors"] > 0
+    proxy.is_cut, proxy.delay, proxy.chunk = False, 0, 65536
+    server.thaw()
+    recovers(cache, server)
+    assert tier(cache, chat()) == "memory"
+    assert [record.message.split()[2] for record in caplog.records] == ["unavailable", "available"]
+
+
+def test_starting_while_redis_is_down(make, server):
+    server.kill()
+    cache = make(server, redis_timeout=0.1)
+    assert put(cache, chat())
+    eventually(lambda: not available(cache))
+    server.start()
+    recovers(cache, server)
+    assert tier(cache, chat()) == "memory"
+
+
+def test_what_must_reach_redis_raises(make):
+    nowhere = f"redis://user:secret@{HOST}:{free_port()}"
+    cache = make(nowhere)
+    put(cache, chat())
+    for call in (cache.clear, lambda: put(make(nowhere, mode="redis"), chat())):
+        with pytest.raises(RedisUnavailable) as raised:
+            call()
+        assert "secret" not in str(raised.value)
+    assert status(cache, chat()) == "miss"
+    assert make(nowhere, mode="redis").fetch("chat", chat(), lambda _: answer(), scope="a").body
+
+
+def test_a_disconnected_process_drops_just_what_it_missed(make, server, proxy):
+    one, cut_off = make(server), make(proxy)
+    for scope in "ab":
+        put(cut_off, chat(), scope=scope)
+    cut_off.flush()
+    proxy.cut()
+    one.purge(scope="a")
+    proxy.is_cut = False
+    eventually(lambda: status(cut_off, chat()) == "miss")
+    assert tier(cut_off, chat(), scope="b") == "memory"
+
+
+@pytest.mark.parametrize("loss", ["restart", "trim"])
+def test_a_process_that_cannot_tell_what_it_missed_drops_everything(make, server, proxy, loss):
+    one, cut_off = make(server), make(proxy)
+    put(cut_off, chat())
+    cut_off.flush()
+    proxy.cut()
+    one.purge(scope="a")
+    if loss == "restart":
+        server.kill()
+        server.start()
+    else:
+        one.purge(scope="b")
+        server.admin.xtrim("fastcache:~log", 1, approximate=False)
+    proxy.is_cut = False
+    eventually(lambda: status(cut_off, chat()) == "miss")
+    recovers(cut_off, server)
+    assert cut_off.stats()["redis"]["lost_logs"] == 1
+
+
+def test_a_refresh_during_an_outage_is_announced_after_it(make, server, proxy):
+    one, cut_off = make(server), make(proxy)
+    put(one, chat(), answer("old"))
+    one.flush()
+    proxy.cut()
+    assert put(cut_off, chat(), answer("new"), refresh=True)
+    assert not cut_off.flush()
+    proxy.is_cut = False
+    eventually(lambda: status(one, chat()) == "miss")
+
+
+@pytest.mark.parametrize("state", ["full", "read-only"])
+def test_a_redis_that_refuses_writes_still_serves_reads(make, server, caplog, state):
+    one, other = make(server), make(server)
+    put(one, chat())
+    one.flush()
+    if state == "full":
+        server.admin.config_set("maxmemory", 1)
+    else:
+        server.admin.replicaof(HOST, free_port())
+    for n in range(5):
+        assert other.fetch("chat", chat(n), lambda _: answer("private"), scope="a").body
+        assert not other.flush()
+    assert (tier(other, chat()), tier(other, chat(1)), available(other)) == ("redis", "memory", True)
+    assert len(caplog.records) == 1
+    assert "private" not in caplog.text
+    if state == "full":
+        assert other.purge(scope="a") == 6
+        eventually(lambda: status(one, chat()) == "miss")
+    else:
+        with pytest.raises(RedisUnavailable, match="ReadOnly"):
+            other.clear()
+
+
+def test_a_large_value_is_not_an_outage(make, server, proxy):
+    one, value = make(server, "DualCache"), bytes(6_000_000)
+    one.set("k", value)
+    one.flush()
+    proxy.delay = 0.01  # for each 64 KiB, so the whole takes several time-outs
+    other = make(proxy, "DualCache", redis_timeout=0.25)
+    assert other.get("k") == value
+    assert other.stats()["redis"]["errors"] == 0
+
+
+@pytest.mark.anyio
+async def test_a_busy_event_loop_is_not_an_outage(server):
+    async def hog():
+        while True:
+            time.sleep(0.12)
+            await asyncio.sleep(0)
+
+    async with AsyncLLMCache(redis=server.url, mode="redis") as cache:
+        found = await cache.lookup("chat", chat(), scope="a", refresh=True)
+        await cache.store(found, answer())
+        hogging = asyncio.create_task(hog())
+        assert [(await cache.lookup("chat", chat(), scope="a")).tier for _ in "12"] == ["redis"] * 2
+        hogging.cancel()
+        assert cache.stats()["redis"]["errors"] == 0
