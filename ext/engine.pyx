@@ -1,6 +1,5 @@
 """The memory paths of LLMCache: lookup and store, each one compiled call."""
 
-cimport cython
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
@@ -36,7 +35,6 @@ cdef NamesOwner TOKEN_FIELDS = NamesOwner(_apis.TOKEN_FIELDS)
 cdef dict REASON_INDEX = {reason: index for index, reason in enumerate(REASONS)}
 
 
-@cython.no_gc_clear
 cdef class Engine:
     cdef Shelf shelf
     cdef Planner planner
@@ -88,6 +86,7 @@ cdef class Engine:
         return count_write(self, stored)
 
     def _key(self, kind, request, scope, vary, /):
+        ready(self)
         return self.planner.key_of(kind, request, scope, vary)
 
     def _counters(self):
@@ -95,11 +94,16 @@ cdef class Engine:
         return [sum([self.counters[stripe][i] for stripe in range(FC_STRIPES)]) for i in range(COUNTERS)]
 
 
+cdef inline int ready(Engine self) except -1:
+    if self.shelf is None:
+        raise TypeError("the cache's __init__ was not called")
+    return 0
+
+
 cdef inline Lookup probe(
     Engine self, kind, request, scope, vary, bint bypass, bint refresh, max_age, cache_sampled
 ):
-    if self.shelf is None:
-        raise TypeError("the cache's __init__ was not called")
+    ready(self)
     cdef int api = api_index(kind)
     cdef bint budgeted = False
     if type(scope) is not str or not len(<str>scope):
@@ -173,6 +177,7 @@ cdef inline bint count_write(Engine self, bint stored) noexcept:
 
 cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     """An entry for a finished answer. None for any other, which is counted as refused."""
+    ready(self)
     cdef Plan plan = lookup.plan
     cdef double seconds = self.embedding_ttl if plan.api == EMBED else self.ttl
     if ttl is not None:

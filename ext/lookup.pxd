@@ -17,7 +17,7 @@ cdef class Plan:
 
 
 @cython.final
-@cython.no_gc
+@cython.no_gc_clear
 cdef class Lookup:
     cdef Plan plan
     cdef Entry entry

@@ -16,7 +16,7 @@ cdef class Plan:
 
 
 @cython.final
-@cython.no_gc
+@cython.no_gc_clear
 @cython.freelist(8)
 cdef class Lookup:
     """The result of `lookup` or `fetch`."""
@@ -87,6 +87,9 @@ cdef class Lookup:
     def json(self):
         """Parse the body into a fresh object."""
         return _answers.json_of(self)
+
+    def __copy__(self):
+        return self
 
     def __repr__(self):
         return _answers.describe(self)

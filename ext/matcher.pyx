@@ -1,7 +1,7 @@
 """The patterns of fastcache._patterns, evaluated on a tape."""
 
 cimport cython
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from .names cimport NamesOwner, Word, find_node
@@ -19,6 +19,7 @@ cdef enum:  # in the order of fastcache._patterns.Op
 cdef class Matcher:
     def __cinit__(self, pattern):
         cdef Rule* rule = &self.rule
+        assert len(pattern.words) <= 64
         self.words = NamesOwner(pattern.words)
         self.parts = [Matcher(each) for each in pattern.parts]
         rule.op, rule.words = pattern.op, &self.words.names
@@ -79,19 +80,30 @@ cdef int test_value(Rule* rule, Node node) except -1:
 
 
 cdef int has(Rule* rule, Node node, Node overrides) except -1:
+    cdef uint64_t overridden = 0 if overrides == NULL else words_in(rule, overrides)
     cdef Node value, name = node + HEADER, end = end_of(node)
     cdef int index
     while name < end:
         value = end_of(name)
         index = find_node(rule.words, name)
         if (
-            index >= 0 and tag_of(value) != NONE
-            and (overrides == NULL or member(overrides, <char*>rule.words.words[index].data) == NULL)
+            index >= 0 and tag_of(value) != NONE and not overridden >> index & 1
             and test(rule.parts[index], value, NULL)
         ):
             return True
         name = end_of(value)
     return overrides != NULL and has(rule, overrides, NULL)
+
+
+cdef uint64_t words_in(Rule* rule, Node node) noexcept:
+    """A bit for each of the rule's words that the object has as a name."""
+    cdef Node name = node + HEADER
+    cdef uint64_t found = 0
+    while name < end_of(node):
+        if find_node(rule.words, name) >= 0:
+            found |= 1ULL << find_node(rule.words, name)
+        name = end_of(end_of(name))
+    return found
 
 
 cdef int anywhere(Rule* rule, Node container) except -1:

@@ -62,7 +62,10 @@ cdef class Memo:
         cdef Write write
         cdef int64_t size = seen.loaded.size + len(plan.scope) + (0 if text is None else len(text))
         write.item.size = OVERHEAD + size + size // SLACK_SHARE
+        cdef int64_t limit = self.shelf.map.max_bytes, room = limit - self.shelf.map.bytes
         if write.item.size > self.shelf.memo.max_bytes // 4:
+            return 0
+        if write.item.size > room and len(entry.body) > limit // 64:  # it might evict this very answer
             return 0
         if text is not None and matches(&UNIQUE.rule, work.tape.start + seen.loaded.vary_size, NULL):
             return 0  # it carries a request id or a time, so these bytes will not come again

@@ -1,6 +1,5 @@
 """MemoryCache: the map, for str keys and any values."""
 
-cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
@@ -33,7 +32,6 @@ cdef inline double seconds_of(ttl) except -1:
     return checks.seconds("ttl", ttl)
 
 
-@cython.no_gc_clear
 cdef class MemoryCache:
     """A thread-safe map with a TTL for each entry, bounded by entries and by bytes."""
 
@@ -55,7 +53,7 @@ cdef class MemoryCache:
         self.table = self.map.add_table(checks.count("max_size", max_size), limit)
 
     cdef inline Table* ready(self) except NULL:
-        if self.table == NULL:
+        if self.map is None or self.table == NULL:
             raise TypeError("MemoryCache.__init__ was not called")
         return self.table
 
@@ -127,4 +125,5 @@ cdef class MemoryCache:
         return found is not self.map
 
     def _check(self):
+        self.ready()
         self.map.check()

@@ -160,7 +160,8 @@ cdef inline uint8_t* pack_members(Packer* p, uint8_t* out, members, int level) e
         while left and PyDict_Next(members, &position, &name, &item):
             left -= 1
             if not is_ascii(name):
-                out = pack_odd_member(p, out, <object>name, <object>item, level)
+                key, value = <object>name, <object>item  # strong references, as in pack_item
+                out = pack_odd_member(p, out, key, value, level)
             elif level:
                 out = pack_outer_member(p, out, ascii_data(name), PyUnicode_GET_LENGTH(name), item, level)
             else:

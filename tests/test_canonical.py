@@ -154,6 +154,24 @@ def test_the_size_limit_is_exact():
             too_much()
 
 
+def test_a_name_that_edits_its_object_does_not_crash():
+    class Name(enum.Enum):
+        A = "a"
+
+        @property
+        def value(self):
+            parent.clear()
+            return "a"
+
+    parent = {Name.A: [str(n) * 50 for n in range(3)]}
+    assert len(json.loads(canonical_json(parent))["a"]) == 3
+
+
+def test_a_model_that_dumps_itself_is_a_cycle():
+    with pytest.raises(ValueError, match="cycle"):
+        canonical_json(type("Model", (), {"model_dump": lambda self, **_: self})())
+
+
 def test_a_value_that_edits_its_parent_does_not_crash():
     class Meddler(collections.UserDict):
         def items(self):

@@ -148,6 +148,12 @@ def test_max_bytes_covers_remembered_requests():
     assert cache.stats()["bytes"] == cache.stats()["entries"] == 0
 
 
+def test_remembering_a_request_does_not_evict_its_answer():
+    cache = LLMCache(max_bytes=121_000)
+    put(cache, chat("x" * 2000), answer("y" * 99_400))
+    assert [status(cache, chat("x" * 2000)) for _ in range(3)] == ["hit"] * 3
+
+
 def test_expensive_answers_outlast_cheap_ones():
     cache = LLMCache(max_size=3)
     put(cache, chat("dear"), answer(tokens=100_000))

@@ -127,6 +127,7 @@ def test_what_is_not_a_json_object_bypasses(cache, request_):
 def test_other_unreadable_input_bypasses(cache):
     assert cache.lookup("chat", Hostile(), scope="a").detail == "RuntimeError"
     assert status(cache, chat(), vary="\ud800") == status(cache, chat(), scope="\ud800") == "invalid"
+    assert status(cache, chat(stream_options="\ud800")) == "invalid"
     assert status(cache, b'{"a":' * 300) == "too_large"
     assert status(cache, b" " * (64 * 2**20 + 1)) == "too_large"
     assert status(cache, chat(["x" * 2**20] * 10_000)) == "too_large"

@@ -78,6 +78,24 @@ def test_threads_never_see_another_requests_answer():
     assert in_child(code, 300 * SCALE) == "True"
 
 
+def test_a_purge_leaves_no_prompt_behind_while_threads_hit():
+    code = """
+        import sys, threading
+        from fastcache import LLMCache
+        from support import chat, put, status
+        sys.setswitchinterval(1e-5)
+        cache, requests = LLMCache(), [chat(n) for n in range(3000)]
+        for request in requests:
+            put(cache, request)
+        thread = threading.Thread(target=lambda: [status(cache, each) for each in requests * 5])
+        thread.start()
+        cache.purge(scope="a")
+        thread.join()
+        print(cache.stats()["bytes"])
+    """
+    assert in_child(code) == "0"
+
+
 def test_finalisers_may_use_the_cache():
     code = """
         import gc
@@ -111,18 +129,24 @@ def test_finalisers_may_use_the_cache():
 def test_cycles_through_the_cache_are_collected():
     code = """
         import gc, weakref
-        from fastcache import MemoryCache
+        from fastcache import LLMCache, MemoryCache
 
         class Value:
             pass
 
+        class Picky(LLMCache):
+            def __init__(self):
+                super().__init__(accept=self.__eq__)
+
         cache, value = MemoryCache(10), Value()
+        value.owner = Picky()
+        value.lookup = value.owner.fetch("chat", {}, lambda _: value, scope="a")
         cache.set("itself", cache)
         cache.set("tuple", (cache, value))
         watched = weakref.ref(value)
         del cache, value
         gc.collect()
-        print(watched(), sum(type(each) is MemoryCache for each in gc.get_objects()))
+        print(watched(), sum(type(each) in (MemoryCache, Picky) for each in gc.get_objects()))
     """
     assert in_child(code) == "None 0"
 

@@ -18,11 +18,14 @@ class Local:
         """Void what the mark covers, held or in flight. Return the keys that were removed."""
         self.journal.record(target, mark)
         self.shelf.fence()  # from here on a void entry cannot enter, so one pass finds them all
-        if isinstance(target, Filter):
-            self.shelf.forget_requests()  # the memo holds prompts
-            held = self._covered(target)
-        else:
-            held = [entry for key in target if (entry := self.shelf.get(key, False))]
+        if not isinstance(target, Filter):
+            return self._discard([e for key in target if (e := self.shelf.get(key, False))], mark)
+        removed = self._discard(self._covered(target), mark)
+        self.shelf.fence()  # the memo holds prompts, and a hit that is under way would add one
+        self.shelf.forget_requests()
+        return removed
+
+    def _discard(self, held: list[Entry], mark: Mark) -> set[str]:
         when, position = mark  # Mark.voids, spelled out since this may run on every entry
         discard = self.shelf.discard
         return {e.key for e in held if (e.since <= when or e.stamp < position) and discard(e)}

@@ -5,10 +5,11 @@ import enum
 from collections.abc import Mapping
 from typing import Any
 
-from ._errors import LONE_SURROGATE, too_large
+from ._errors import CYCLE, LONE_SURROGATE, too_large
 from ._sizes import MAX_BYTES
 
 Text = bytes | bytearray | memoryview | str
+_BUILT_IN = frozenset((str, dict, list, tuple, int, float, bool, type(None)))
 
 
 def utf8(text: str) -> bytes:
@@ -29,7 +30,15 @@ def text_bytes(text: Any) -> bytes:
 
 
 def plain(value: Any) -> Any:
-    """One step towards a built-in type, for a value that is not exactly of one."""
+    """The value as exactly one of the built-in types. What it contains is left as it is."""
+    for _ in range(8):
+        if type(value) in _BUILT_IN:
+            return value
+        value = _convert(value)
+    raise ValueError(CYCLE)
+
+
+def _convert(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if hasattr(type(value), "model_dump"):

@@ -35,6 +35,7 @@ def write(tree: Tree, for_key: bool = False, stripped: Collection[str] = ()) -> 
                 parts.append(("," if before > opened else "{") + encode_basestring(name) + ":")
                 add(value, for_key and name == "properties", level == 2 and name == "extra_body")
                 if level and name in stripped:
+                    utf8("".join(parts[before:]))
                     del parts[before:]
             parts.append("}" if len(parts) > opened else "{}")
         elif isinstance(node, list):

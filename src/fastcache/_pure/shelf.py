@@ -68,7 +68,7 @@ class Shelf:
         return self._map.delete(self._table(entry.key), entry.key, self.now(), entry)
 
     def entries(self) -> list[Entry]:
-        return [item.value for table in self._map.tables for item in table.items.copy()]
+        return self._map.values()
 
     def forget_requests(self) -> None:
         """Empty the memo, which only the compiled core has."""

@@ -169,6 +169,10 @@ class Map:
     def move_fence(self) -> None:
         self.fence += 1
 
+    def values(self) -> list[Any]:
+        with _lock:
+            return [item.value for table in self.tables for item in list(table.index.values())]
+
     def check(self) -> None:
         for table in self.tables:
             assert len(table.index) == len(table.items) <= table.max_count

@@ -93,9 +93,7 @@ class _Packer:
             raise too_large()
 
     def pack(self, original: Any, dropped: Collection[str] = ()) -> Tree:
-        value = original
-        while type(value) not in (str, dict, list, tuple, int, float, bool, type(None)):
-            value = plain(value)
+        value = plain(original)
         if type(value) is int:
             value = Integer(integer_digits(value))
         if type(value) is float and not math.isfinite(value):
