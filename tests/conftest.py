@@ -7,6 +7,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from provider import Provider
 from servers import Proxy, Server
 from support import Awaiting, Clock
 
@@ -90,3 +91,9 @@ def in_background():
         yield lambda *call: started.append(pool.submit(*call))
         for each in started:
             each.result()
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider

@@ -20,9 +20,7 @@ _INDEPENDENT = frozenset(("model", "input", "encoding_format", "dimensions", "us
 
 def single_requests(request: Any, stripped: Collection[str]) -> list[vectors.Json]:
     """A request for each input of a valid batch, or none if it must be cached whole."""
-    fields = loads(text_bytes(request)) if isinstance(request, Text) else request
-    while type(fields) is not dict:
-        fields = plain(fields)
+    fields = loads(text_bytes(request)) if isinstance(request, Text) else plain(request)
     inputs = fields.get("input")
     others = (name for name, value in fields.items() if value is not None and name not in stripped)
     if not isinstance(inputs, list | tuple) or not _INDEPENDENT.issuperset(others):
@@ -69,8 +67,8 @@ class Batch(Exchange):
 
     def ask_for_all(self) -> None:
         """Send the caller's own request after all, and pass its answer on as it is."""
-        self.request, self.is_reduced, self.may_store = self._original, False, False
-        self.found, self._items = self._whole, {}
+        self.request, self.found, self._items = self._original, self._whole, {}
+        self.is_reduced = self.is_partial = self.may_store = False
 
     def _missing(self) -> list[str]:
         return [key for key in self._lookups if key not in self._items]
@@ -86,7 +84,7 @@ class Batch(Exchange):
         elif len(missing) < len(self._order):
             inputs = [self._singles[key]["input"] for key in missing]
             self.request = _with_inputs(self._original, {**self._singles[missing[0]], "input": inputs})
-            self.is_reduced = True
+            self.is_reduced, self.is_partial = True, bool(self._items)
             self.found = self._whole._answered(None, None, self._usage())
 
     def _usage(self) -> Any:

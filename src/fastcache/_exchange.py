@@ -56,6 +56,7 @@ class Exchange:
         self.found = found  # the outcome so far
         self.request = request  # what to send upstream
         self.is_reduced = False  # whether that is less than the caller asked for
+        self.is_partial = False  # whether the cache supplies a part of the answer
         self.may_store = True
         self._refresh, self._max_age = refresh, max_age
         self._flight: Flight | None = None

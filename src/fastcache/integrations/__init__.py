@@ -1,0 +1,1 @@
+"""ASGI middleware, SDK transports, an admin app and Prometheus metrics."""

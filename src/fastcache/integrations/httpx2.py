@@ -1,0 +1,218 @@
+"""Caching for the OpenAI and Anthropic SDKs, or any httpx2 client."""
+
+import collections
+import functools
+import hashlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, NamedTuple
+
+import httpx2
+
+from .._caller import Scope, scope_of
+from .._core import Lookup
+from .._exchange import Exchange
+from .._io import finish
+from .._llm import AsyncLLMCache, LLMCache
+from .._llm_base import BaseLLMCache
+from ._http import (
+    Header,
+    Recording,
+    Route,
+    bypass_status,
+    forward_status,
+    hit_headers,
+    kind_of,
+    report,
+    with_body,
+)
+from ._relay import AsyncRelay, BlockingRelay, Relay
+
+__all__ = ["AsyncCacheTransport", "CacheTransport", "scope_of_key"]
+
+_CREDENTIALS = (b"authorization", b"x-api-key", b"api-key")
+# Every other header is in the key.
+_VOLATILE = frozenset(
+    b"""accept-encoding connection content-length date idempotency-key keep-alive user-agent
+    b3 baggage request-id sentry-trace traceparent tracestate x-amzn-trace-id x-b3-parentspanid
+    x-b3-sampled x-b3-spanid x-b3-traceid x-client-request-id x-cloud-trace-context x-correlation-id
+    x-datadog-parent-id x-datadog-sampling-priority x-datadog-tags x-datadog-trace-id
+    x-ms-client-request-id x-request-id x-stainless-arch x-stainless-async x-stainless-helper
+    x-stainless-helper-method x-stainless-lang x-stainless-os x-stainless-package-version
+    x-stainless-raw-response x-stainless-read-timeout x-stainless-retry-count x-stainless-runtime
+    x-stainless-runtime-version x-stainless-stream-helper x-stainless-timeout""".split()
+)
+_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)  # as in both SDKs
+
+
+def scope_of_key(api_key: str) -> str:
+    """The scope that a transport gives to requests made with this key, for `purge`."""
+    return _digest([api_key.encode()])
+
+
+def _digest(secrets: list[bytes]) -> str:
+    tokens = sorted({secret.removeprefix(b"Bearer ") for secret in secrets})
+    return "credentials:" + hashlib.sha256(b"\n".join(tokens)).hexdigest()
+
+
+def _route(url: str, path: str, headers: tuple[Header, ...]) -> tuple[Route, str] | None:
+    if (kind := kind_of(path)) is None:
+        return None
+    # A client sends back a provider's load-balancer cookies, so cookies count only without a key.
+    secrets = [value for name, value in headers if name in _CREDENTIALS]
+    secrets = secrets or [value for name, value in headers if name == b"cookie"]
+    others = [pair for pair in headers if pair[0] not in (*_CREDENTIALS, b"cookie")]
+    return Route.of(kind, url, others), _digest(secrets)
+
+
+def _decode(body: bytes, coding: bytes, limit: int) -> bytes:
+    return httpx2.Response(200, headers=[(b"content-encoding", coding)], content=body).content
+
+
+def _answer(found: Lookup) -> httpx2.Response:
+    body = found.body or b""
+    return httpx2.Response(200, headers=hit_headers(found, body), stream=httpx2.ByteStream(body))
+
+
+class _Pending(NamedTuple):
+    exchange: Exchange
+    route: Route
+
+
+class _Transport:
+    """Every decision, for both transports."""
+
+    _relay: type[Relay]
+
+    def __init__(self, cache: BaseLLMCache, upstream: Any, scope: Scope | None) -> None:
+        if scope is not None:
+            scope_of(scope)
+        self._cache, self._upstream, self._scope = cache, upstream, scope
+        self._route = functools.lru_cache(256)(_route)
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        raise NotImplementedError
+
+    def _look(self, request: httpx2.Request) -> httpx2.Response | _Pending | str | None:
+        """A hit, or the way on from a miss, or why it goes uncached. None if it is not ours."""
+        if request.method != "POST":
+            return None
+        lowered = ((name.lower(), value) for name, value in request.headers.raw)
+        headers = tuple([pair for pair in lowered if pair[0] not in _VOLATILE])
+        if (routed := self._route(str(request.url), request.url.path, headers)) is None:
+            return None
+        if not isinstance(request.stream, httpx2.ByteStream):
+            return "invalid"  # a body that is streamed up is not held
+        route, credentials = routed
+        kind, vary, bypass, refresh, max_age = route
+        try:
+            body, scope = request.read(), self._scope or credentials
+            found = self._cache._probe(kind, body, scope, vary, bypass, refresh, max_age, None)
+            if found.hit:
+                return _answer(self._cache._count(found))
+            return _Pending(self._cache._exchange(found, body, vary, refresh, max_age), route)
+        except Exception as error:
+            report("the lookup", error)
+            return "error"
+
+    async def _complete(self, request: httpx2.Request, way: _Pending | str | None) -> httpx2.Response:
+        if isinstance(way, _Pending):
+            with way.exchange as exchange:  # a stream, which outlives this, has no waiters
+                try:
+                    await exchange.begin()
+                except Exception as error:
+                    report("the lookup", error)
+                else:
+                    exchange.count()
+                    response = _answer(exchange.found) if exchange.found.hit else None
+                    while response is None:
+                        response = await self._forward(request, *way)
+                    return response
+            way = "error"
+        response = await self._send(request)
+        return response if way is None else _like(response, [*response.headers.raw, bypass_status(way)], response.stream)
+
+    async def _forward(self, request: httpx2.Request, exchange: Exchange, route: Route) -> httpx2.Response | None:
+        """None if the answer to a reduced batch was of no use."""
+        if exchange.is_reduced:
+            headers = with_body(request.headers.raw, exchange.request)
+            request = httpx2.Request("POST", request.url, headers=headers, content=exchange.request, extensions=request.extensions)
+        response = await self._send(request)
+        headers = [*response.headers.raw, forward_status(exchange, route)]
+        recording = Recording(exchange, response.status_code, headers, _decode)
+        if not recording.is_open:
+            return _like(response, headers, response.stream)
+        relay = self._relay(response.stream, recording)
+        whole = None if exchange.found.stream else await relay.read_ahead()
+        if not recording.must_merge:
+            return _like(response, headers, relay)
+        await relay.aclose()
+        return None if whole is None else _like(response, with_body(headers, whole), httpx2.ByteStream(whole))
+
+
+def _like(response: httpx2.Response, headers: list[Header], stream: Any) -> httpx2.Response:
+    return httpx2.Response(response.status_code, headers=headers, stream=stream, extensions=response.extensions)
+
+
+class CacheTransport(_Transport, httpx2.BaseTransport):
+    """Caches what an httpx2 client sends to the five LLM endpoints.
+
+    Misses go through `upstream`, a client or a transport, which holds the proxy, TLS and pool
+    settings and is closed with this one. The default is a client that honours the environment's
+    proxies. Entries are scoped by a digest of the credentials, or by `scope` where those rotate.
+    """
+
+    _relay = BlockingRelay
+
+    def __init__(
+        self,
+        cache: LLMCache,
+        upstream: httpx2.Client | httpx2.BaseTransport | None = None,
+        *,
+        scope: Scope | None = None,
+    ) -> None:
+        if not isinstance(cache, LLMCache):
+            raise TypeError("cache must be an LLMCache")
+        super().__init__(cache, upstream or httpx2.Client(limits=_LIMITS), scope)
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        way = self._look(request)
+        return way if isinstance(way, httpx2.Response) else finish(self._complete(request, way))
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        upstream: httpx2.Client | httpx2.BaseTransport = self._upstream
+        if isinstance(upstream, httpx2.Client):
+            return upstream.send(request, stream=True, follow_redirects=False)
+        return upstream.handle_request(request)
+
+    def close(self) -> None:
+        self._upstream.close()
+
+
+class AsyncCacheTransport(_Transport, httpx2.AsyncBaseTransport):
+    """CacheTransport for the async clients."""
+
+    _relay = AsyncRelay
+
+    def __init__(
+        self,
+        cache: AsyncLLMCache,
+        upstream: httpx2.AsyncClient | httpx2.AsyncBaseTransport | None = None,
+        *,
+        scope: Scope | None = None,
+    ) -> None:
+        if not isinstance(cache, AsyncLLMCache):
+            raise TypeError("cache must be an AsyncLLMCache")
+        super().__init__(cache, upstream or httpx2.AsyncClient(limits=_LIMITS), scope)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        way = self._look(request)
+        return way if isinstance(way, httpx2.Response) else await self._complete(request, way)
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        upstream: httpx2.AsyncClient | httpx2.AsyncBaseTransport = self._upstream
+        if isinstance(upstream, httpx2.AsyncClient):
+            return await upstream.send(request, stream=True, follow_redirects=False)
+        return await upstream.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        await self._upstream.aclose()

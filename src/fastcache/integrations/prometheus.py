@@ -1,0 +1,75 @@
+"""A cache's counters for prometheus-client."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from .._llm import AsyncLLMCache, LLMCache
+
+__all__ = ["CacheCollector"]
+
+_COUNTERS = {
+    "writes": "Answers stored",
+    "refused": "Answers not stored",
+    "coalesced": "Hits that waited for an equal request's call",
+    "deletions": "Entries invalidated from this process",
+    "evictions": "Entries evicted from memory",
+    "expirations": "Entries that expired in memory",
+    "tokens_saved": "Tokens in the answers that hits returned",
+    "redis_writes": "Entries written to Redis",
+    "redis_write_errors": "Entries that Redis did not take",
+    "redis_dropped_writes": "Writes dropped from a full queue",
+    "redis_errors": "Failed Redis operations",
+    "redis_damaged": "Damaged entries found in Redis",
+    "redis_lost_logs": "Times that memory was dropped because invalidations were lost",
+}
+_GAUGES = {
+    "entries": "Entries in memory",
+    "bytes": "Bytes in memory",
+    "redis_available": "1 while the circuit breaker is closed",
+    "redis_queued": "Writes waiting for Redis",
+}
+
+
+class CacheCollector(Collector):
+    """No label comes from a request. `labels` are constants, such as the worker's number."""
+
+    def __init__(
+        self,
+        cache: LLMCache | AsyncLLMCache,
+        *,
+        namespace: str = "fastcache",
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        self._cache, self._namespace, self._labels = cache, namespace, dict(labels or {})
+
+    def collect(self) -> Iterator[Metric]:
+        stats = self._cache.stats()
+        flat = stats | {f"redis_{name}": value for name, value in (stats["redis"] or {}).items()}
+        for family, described in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
+            for name, text in described.items():
+                if name in flat:
+                    yield self._metric(family, name, text, [], {(): flat[name]})
+        for label, name in (("kind", "lookups"), ("tier", "tier_lookups")):
+            values: dict[tuple[str, ...], float] = {
+                (group, result): counts[field]
+                for group, counts in stats[f"by_{label}"].items()
+                for result, field in (("hit", "hits"), ("miss", "misses"))
+            }
+            yield self._metric(CounterMetricFamily, name, f"Lookups by {label}", [label, "result"], values)
+        values = {(reason,): count for reason, count in stats["by_reason"].items()}
+        yield self._metric(CounterMetricFamily, "bypasses", "Bypasses by reason", ["reason"], values)
+
+    def _metric(
+        self,
+        family: type[CounterMetricFamily] | type[GaugeMetricFamily],
+        name: str,
+        text: str,
+        labels: list[str],
+        values: dict[tuple[str, ...], float],
+    ) -> Metric:
+        metric = family(f"{self._namespace}_{name}", text, labels=[*self._labels, *labels])
+        for label_values, value in values.items():
+            metric.add_metric([*self._labels.values(), *label_values], float(value))
+        return metric

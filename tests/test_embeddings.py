@@ -1,0 +1,128 @@
+import json
+
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from provider import embeddings, vector
+from support import encode, exchanges
+
+from fastcache import LLMCache
+from fastcache._vectors import share
+
+
+class Embedder:
+    def __init__(self, cache, form=dict, **fields):
+        self.cache, self.form, self.fields, self.sent = cache, form, {"model": "e", **fields}, []
+
+    def call(self, request):
+        assert type(request) is type(self.form(self.fields | {"input": []}))
+        fields = json.loads(request) if isinstance(request, bytes | str) else dict(request)
+        self.sent.append(fields["input"])
+        return embeddings(fields)
+
+    def __call__(self, inputs, scope="a", **options):
+        request = self.form(self.fields | {"input": inputs})
+        return self.cache.fetch("embed", request, self.call, scope=scope, **options)
+
+
+class Request(pydantic.BaseModel):
+    model: str
+    input: list
+
+
+def vectors(found):
+    return [item["embedding"] for item in sorted(found.json()["data"], key=lambda item: item["index"])]
+
+
+@pytest.mark.parametrize("form", [dict, encode, json.dumps, Request.model_validate])
+@pytest.mark.parametrize(("a", "b", "c"), [("a", 'b "embedding": [', "語"), ([1], [1, 2], [2])])
+def test_a_batch_asks_only_for_what_is_missing(cache, form, a, b, c):
+    embed = Embedder(cache, form)
+    embed([a])
+    partial = embed([b, a, c, b])
+    assert embed.sent == [[a], [b, c]]
+    assert [item["index"] for item in partial.json()["data"]] == [0, 1, 2, 3]
+    assert vectors(partial) == [vector(each) for each in (b, a, c, b)]
+    assert partial.body.count(b",\n 2.50e-1 ]") == 4
+    assert (partial.status, partial.usage["total_tokens"], partial.cached_usage["total_tokens"]) == ("miss", 11, 4)
+    again = embed([b, a, c, b])
+    assert (again.status, again.json(), again.cached_usage) == ("hit", partial.json(), partial.usage)
+    assert (cache.stats()["hits"], cache.stats()["misses"], cache.stats()["tokens_saved"]) == (4, 3, 15)
+
+
+@pytest.mark.parametrize("single", ["text", [1, 2, 3]])
+@pytest.mark.parametrize("encoding", ["float", "base64"])
+def test_one_input_is_one_vector_and_serves_a_batch(cache, single, encoding):
+    embed = Embedder(cache, encoding_format=encoding)
+    first, second, pair = embed(single), embed(single), embed([single, single])
+    assert (len(vectors(first)), second.body, vectors(pair)) == (1, first.body, vectors(first) * 2)
+    assert embed.sent == [single]
+
+
+def test_items_are_not_mixed_across_scopes_variants_or_settings(cache):
+    Embedder(cache)(["a", "b"])
+    for fields, options in [({"dimensions": 8}, {}), ({"model": "f"}, {}), ({}, {"scope": "b"}), ({}, {"vary": 2})]:
+        embed = Embedder(cache, **fields)
+        embed(["a", "c"], **options)
+        assert embed.sent == [["a", "c"]]
+
+
+def test_a_request_with_other_fields_is_cached_whole(cache):
+    embed = Embedder(cache, late_chunking=True)
+    assert [embed(inputs).status for inputs in (["a", "b"], ["a", "b"], ["a", "c"])] == ["miss", "hit", "miss"]
+    assert embed.sent == [["a", "b"], ["a", "c"]]
+
+
+def test_refresh_max_age_and_invalidate_reach_the_items(cache, clock):
+    embed, request = Embedder(cache), {"model": "e", "input": ["a", "b"]}
+    cache.store(cache.lookup("embed", request, scope="a"), {"data": [{"embedding": [9]}] * 2})
+    assert embed(["a", "b"]).json()["data"][0]["embedding"] == [9]
+    embed(["a", "b"], refresh=True)
+    assert vectors(embed(["a", "b"])) == [vector("a"), vector("b")]
+    clock.now += 10
+    embed(["c"])
+    embed(["a", "c"], max_age=5)
+    assert cache.invalidate("embed", request, scope="a")
+    embed(["a", "b", "c"])
+    assert embed.sent == [["a", "b"], ["c"], ["a"], ["a", "b"]]
+
+
+def test_an_error_is_passed_on_and_a_wrong_count_is_asked_again(cache):
+    Embedder(cache)(["a"])
+    request, sent = {"model": "e", "input": ["a", "b", "c"]}, []
+    assert cache.fetch("embed", request, lambda _: {"error": "x"}, scope="a").json() == {"error": "x"}
+
+    def one_short(asked):
+        sent.append(asked["input"])
+        return embeddings({"input": asked["input"][1:]})
+
+    assert len(vectors(cache.fetch("embed", request, one_short, scope="a"))) == 2
+    assert (sent, cache.stats()["entries"]) == ([["b", "c"], ["a", "b", "c"]], 1)
+
+
+def test_items_come_from_redis_in_one_round_trip(server):
+    inputs = list(map(str, range(50)))
+    with LLMCache(redis=server.url, redis_timeout=5) as one:
+        first = Embedder(one)(inputs)
+    before = server.calls("mget")
+    with LLMCache(redis=server.url, redis_timeout=5) as other:
+        found = Embedder(other)(inputs)
+    assert (found.tier, vectors(found), found.usage) == ("redis", vectors(first), first.usage)
+    assert server.calls("mget") == before + 1
+
+
+@given(st.integers(0, 10**9), st.lists(st.integers(1, 10**4), min_size=1, max_size=30))
+def test_token_shares_are_whole_and_add_up(total, weights):
+    shares = share(total, weights)
+    assert sum(shares) == total
+    assert all(type(each) is int and each >= 0 for each in shares)
+
+
+def test_recorded_batches_hit_with_the_same_object():
+    answered = [each for each in exchanges() if each["kind"] == "embed" and each["status"] == 200]
+    assert len(answered) == 30
+    for each in answered:
+        cache, body = LLMCache(), each["response"].encode()
+        miss, hit = (cache.fetch("embed", each["request"], lambda _, b=body: b, scope="a") for _ in "12")
+        assert (miss.body, hit.status, hit.json()) == (body, "hit", json.loads(body)), each["line"]

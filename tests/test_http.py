@@ -1,0 +1,199 @@
+"""What the middleware and both transports have in common."""
+
+import asyncio
+import gzip
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+from provider import echo, embeddings, events, vector
+from support import answer, chat, eventually
+
+from fastcache import AsyncLLMCache, LLMCache
+from fastcache.integrations import _http
+from fastcache.integrations.asgi import CacheMiddleware
+from fastcache.integrations.httpx2 import AsyncCacheTransport, CacheTransport
+
+CHAT, EMBED = "/v1/chat/completions", "/v1/embeddings"
+
+
+def forwarding_app(url):
+    async def app(asgi, receive, send):
+        body = b""
+        while (message := await receive()).get("more_body"):
+            body += message["body"]
+        async with httpx2.AsyncHTTPTransport(verify=False) as upstream:
+            request = httpx2.Request("POST", url + asgi["path"], headers=asgi["headers"], content=body + message["body"])
+            response = await upstream.handle_async_request(request)
+            await send({"type": "http.response.start", "status": response.status_code, "headers": response.headers.raw})
+            async for chunk in response.aiter_raw():
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body"})
+
+    return app
+
+
+class Front:
+    """One of the three integrations, behind a blocking `post` that any thread may call."""
+
+    def __init__(self, name, url, loop, clock):
+        self.loop, self.is_async = loop, name != "transport"
+        self.cache = (AsyncLLMCache if self.is_async else LLMCache)(cache_streams=True, clock=clock)
+        if name == "middleware":
+            app = CacheMiddleware(forwarding_app(url), cache=self.cache, identify=lambda asgi: "a")
+            transport = httpx2.ASGITransport(app)
+        else:
+            transport = (AsyncCacheTransport if self.is_async else CacheTransport)(self.cache, scope="a")
+        self.client = (httpx2.AsyncClient if self.is_async else httpx2.Client)(transport=transport, base_url=url)
+
+    def wait(self, result):
+        return asyncio.run_coroutine_threadsafe(result, self.loop).result() if self.is_async else result
+
+    def post(self, request=None, path=CHAT, **headers):
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        return self.wait(self.client.post(path, json=request or chat(), headers=headers))
+
+    def outcome(self, *args, **headers):
+        return self.post(*args, **headers).headers.get("cache-status", "").removeprefix("fastcache; ")
+
+
+@pytest.fixture(params=["middleware", "transport", "async transport"])
+def front(request, provider, clock):
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    front = Front(request.param, provider.url, loop, clock)
+    yield front
+    front.wait(front.client.aclose() if front.is_async else front.client.close())
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+def test_a_hit_replays_the_body_and_no_header(front, provider, clock):
+    miss = front.post()
+    clock.now += 7.5
+    hit = front.post()
+    assert (miss.headers["cache-status"], miss.headers["set-cookie"]) == ("fastcache; fwd=miss", "session=1")
+    assert (hit.status_code, hit.content, len(provider.requests)) == (200, miss.content, 1)
+    assert dict(hit.headers) == {
+        "content-type": "application/json",
+        "content-length": str(len(miss.content)),
+        "age": "7",
+        "cache-status": "fastcache; hit",
+    }
+
+
+def test_bypasses_name_their_reason_and_other_paths_are_untouched(front):
+    assert front.outcome(chat(temperature=1)) == "fwd=bypass; detail=sampled"
+    assert [front.outcome(chat(), "/v1/messages/count_tokens") for _ in "12"] == ["", ""]
+
+
+def test_what_changes_the_answer_is_in_the_key_and_purge_finds_it(front):
+    variants = [
+        (CHAT, {}),
+        ("/deployments/other/chat/completions", {}),
+        (CHAT + "?api-version=2", {}),
+        (CHAT, {"host": "other.invalid"}),
+        (CHAT, {"anthropic_beta": "x"}),
+        (CHAT, {"openai_project": "x"}),
+    ]
+    for expected in ("fwd=miss", "hit"):
+        assert {front.outcome(chat(), path, **headers) for path, headers in variants} == {expected}
+    assert front.outcome(user_agent="x", traceparent="y", x_stainless_retry_count="1") == "hit"
+    assert front.wait(front.cache.purge(scope="a")) == len(variants)
+
+
+def test_cache_control_in_requests(front, provider, clock):
+    assert front.outcome(cache_control="no-store") == "fwd=bypass; detail=requested"
+    assert front.outcome() == "fwd=miss"
+    clock.now += 10
+    assert front.outcome(cache_control='private, MAX-AGE="10"') == "hit"
+    assert front.outcome(cache_control="max-age=9") == "fwd=miss"
+    clock.now += 1
+    assert front.outcome(cache_control="max-age=soon") == "fwd=miss"
+    provider.reply = lambda *_: (200, {}, [answer("new")])
+    assert front.outcome(cache_control="No-Cache") == "fwd=request"
+    assert front.post().content == answer("new")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (500, {}, [answer()]),
+        (201, {}, [answer()]),
+        (200, {"Cache-Control": "private, No-Store"}, [answer()]),
+        (200, {}, [b'{"error": {}}']),
+    ],
+)
+def test_what_is_not_stored_passes_through(front, provider, reply):
+    provider.reply = lambda *_: reply
+    assert [(r.status_code, r.content) for r in (front.post(), front.post())] == [(reply[0], reply[2][0])] * 2
+    assert len(provider.requests) == 2
+
+
+def test_a_compressed_answer_is_stored_plain(front, provider):
+    packed = gzip.compress(answer())
+    provider.reply = lambda *_: (200, {"content-encoding": "gzip"}, [packed[:20], packed[20:]])
+    miss, hit = front.post(), front.post(accept_encoding="identity")
+    assert (miss.content, hit.content, len(provider.requests)) == (answer(), answer(), 1)
+    assert "content-encoding" not in hit.headers
+
+
+def test_an_answer_over_the_limit_passes_through(front, provider, monkeypatch):
+    monkeypatch.setattr(_http, "MAX_BYTES", 100_000)
+    body = answer("x" * 1_000_000)
+    provider.reply = lambda *_: (200, {}, [body[:500_000], body[500_000:]])
+    assert (front.post().content, front.cache.stats()["entries"]) == (body, 0)
+
+
+def test_streams_are_stored_only_whole(front, provider):
+    whole = events("a", "b")
+    for chunks in (whole[:-1], whole):
+        provider.reply = lambda *_, chunks=chunks: (200, {"content-type": "text/event-stream"}, chunks)
+        assert front.outcome(chat(stream=True)) == "fwd=miss"
+    hit = front.post(chat(stream=True))
+    assert (hit.content, hit.headers["content-type"][:17]) == (b"".join(whole), "text/event-stream")
+
+
+def test_equal_misses_make_one_call(front, provider):
+    def reply(*args):
+        eventually(lambda: any(flight.landed for flight in front.cache._flights._flights.values()))
+        return echo(*args)
+
+    provider.reply = reply
+    with ThreadPoolExecutor(20) as pool:
+        assert set(pool.map(lambda _: front.post().content, range(20))) == {answer("hi")}
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("manner", ["plain", "gzip", "no-store", "one short", "429"])
+def test_a_partly_cached_batch(front, provider, manner):
+    front.post({"input": "a"}, EMBED)
+
+    def reply(path, request):
+        body = embeddings({"input": ["b"]} if manner == "one short" and len(request["input"]) == 2 else request)
+        if manner == "gzip":
+            return 200, {"content-encoding": "gzip"}, [gzip.compress(body)]
+        return (429, {}, [b"{}"]) if manner == "429" else (200, {"cache-control": manner}, [body])
+
+    provider.reply = reply
+    response = front.post({"input": ["b", "a", "c"]}, EMBED)
+    assert provider.requests[1] == {"input": ["b", "c"]}
+    assert front.cache.stats()["entries"] == (3 if manner in ("plain", "gzip") else 1)
+    if manner == "429":
+        assert (response.status_code, response.content) == (429, b"{}")
+    else:
+        by_index = {item["index"]: item["embedding"] for item in json.loads(response.content)["data"]}
+        assert by_index == dict(enumerate(map(vector, "bac")))
+        assert response.headers["cache-status"].endswith("miss" if manner == "one short" else "partial")
+
+
+@pytest.mark.parametrize("broken", ["_probe", "_exchange", "_entry", "_flights"])
+def test_a_fault_in_the_cache_fails_no_request(front, caplog, broken):
+    setattr(front.cache, broken, None)
+    assert front.post(chat("private")).content == answer("private")
+    assert len(caplog.records) == 1
+    assert "private" not in caplog.text

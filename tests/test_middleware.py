@@ -1,0 +1,203 @@
+"""The middleware's hooks and ASGI manners, the admin app, and the metrics."""
+
+import asyncio
+import json
+
+import httpx2
+import pytest
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CollectorRegistry
+from provider import echo, events
+from servers import HOST, free_port
+from support import answer, chat, encode
+
+from fastcache import AsyncLLMCache, Caller, LLMCache
+from fastcache.integrations import asgi as middleware
+from fastcache.integrations.admin import AdminApp
+from fastcache.integrations.asgi import CacheMiddleware, Variant
+from fastcache.integrations.prometheus import CacheCollector
+
+pytestmark = pytest.mark.anyio
+POST = {"type": "http", "method": "POST", "path": "/chat/completions", "headers": []}
+
+
+class Gateway:
+    def __init__(self, cache=None, **hooks):
+        self.cache, self.calls, self.app = cache or AsyncLLMCache(), [], FastAPI()
+        self.app.add_middleware(CacheMiddleware, cache=self.cache, **{"identify": lambda _: "a"} | hooks)
+        self.client = httpx2.AsyncClient(transport=httpx2.ASGITransport(self.app), base_url="http://gateway.invalid")
+
+        @self.app.post("/v1/{path:path}")
+        async def forward(path: str, request: Request):
+            self.calls.append(await request.json())
+            await asyncio.sleep(0)
+            return Response(echo(path, self.calls[-1])[2][0])
+
+    async def post(self, request=None, path="chat/completions", **headers):
+        self.last = await self.client.post("/v1/" + path, json=request or chat(), headers=headers)
+        return self.last.headers.get("cache-status", "").removeprefix("fastcache; ")
+
+
+def fail(*args):
+    raise RuntimeError("private")
+
+
+async def test_only_identified_callers_are_served_and_only_their_own():
+    async def identify(asgi):
+        return Caller(user=name.decode()) if (name := dict(asgi["headers"]).get(b"user")) else None
+
+    gateway = Gateway(identify=identify)
+    outcomes = [await gateway.post(**who) for who in ({"user": "a"}, {"user": "a"}, {"user": "b"}, {})]
+    assert outcomes == ["fwd=miss", "hit", "fwd=miss", "fwd=bypass; detail=unidentified"]
+
+
+@pytest.mark.parametrize(
+    "hooks",
+    [{"identify": fail}, {"identify": lambda _: True}, {"variant": fail}, {"on_hit": fail}, {"on_hit": lambda *_: 402}],
+)
+async def test_a_failing_hook_sends_the_request_to_the_app(hooks, caplog):
+    gateway = Gateway(**hooks)
+    await gateway.post()
+    assert (await gateway.post()).startswith("fwd=bypass")
+    assert (gateway.last.content, len(gateway.calls)) == (answer("hi"), 2)
+    assert "private" not in caplog.text
+
+
+async def test_on_hit_lets_through_forwards_or_answers():
+    verdicts = [None, True, False, Response(b"pay", 402)]
+    gateway = Gateway(on_hit=lambda *_: verdicts.pop(0))
+    assert [await gateway.post() for _ in range(5)] == ["fwd=miss", "hit", "hit", "fwd=bypass; detail=declined", ""]
+    assert (gateway.last.status_code, len(gateway.calls), gateway.cache.stats()["hits"]) == (402, 2, 2)
+
+
+async def test_on_hit_bills_coalesced_requests_and_partly_cached_batches():
+    billed = []
+
+    async def on_hit(asgi, body, found):
+        billed.append((json.loads(body).get("input"), found.cached_usage["total_tokens"]))
+
+    gateway = Gateway(on_hit=on_hit)
+    await asyncio.gather(*(gateway.post() for _ in range(3)))
+    for inputs in (["a"], ["b", "b"], ["a", "c"]):
+        await gateway.post({"input": inputs}, "embeddings")
+    assert (billed, len(gateway.calls)) == ([(None, 10), (None, 10), (["a", "c"], 4)], 4)
+
+
+async def test_re_pointing_an_alias_serves_nothing_old():
+    aliases = {"gpt-4": "old"}
+    gateway = Gateway(variant=lambda asgi, model: Variant(aliases[model], cache_sampled=True))
+    assert [await gateway.post(chat(temperature=1)) for _ in "12"] == ["fwd=miss", "hit"]
+    await gateway.post({"model": "gpt-4", "input": ["a"]}, "embeddings")
+    aliases["gpt-4"] = "new"
+    assert await gateway.post(chat(temperature=1)) == "fwd=miss"
+    assert await gateway.post({"model": "gpt-4", "input": ["a", "b"]}, "embeddings") == "fwd=miss"
+
+
+@pytest.mark.parametrize("asgi", [{"type": "lifespan"}, POST | {"method": "GET"}, POST | {"path": "/files"}])
+async def test_everything_else_is_untouched(asgi):
+    seen = []
+
+    async def app(*args):
+        seen.append(args)
+
+    await CacheMiddleware(app, cache=AsyncLLMCache(), identify=fail)(asgi, fail, fail)
+    assert seen == [(asgi, fail, fail)]
+
+
+async def test_a_body_over_the_limit_is_not_held(monkeypatch):
+    monkeypatch.setattr(middleware, "MAX_BYTES", 25)
+    chunks, passed = [b"%010d" % n for n in range(100)], []
+    pending = list(chunks)
+
+    async def receive():
+        return {"type": "http.request", "body": pending.pop(0), "more_body": bool(pending)}
+
+    async def app(asgi, receive, send):
+        assert len(pending) == 97
+        passed.extend([(await receive())["body"] for _ in chunks])
+
+    await CacheMiddleware(app, cache=AsyncLLMCache(), identify=lambda _: "a")(POST, receive, fail)
+    assert passed == chunks
+
+
+async def test_events_go_out_as_they_come_and_a_hang_up_after_the_last_still_stores():
+    cache, sent = AsyncLLMCache(cache_streams=True), []
+
+    async def app(asgi, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        for event in events("a", "b"):
+            await send({"type": "http.response.body", "body": event, "more_body": True})
+            assert sent[-1]["body"] == event
+        raise ConnectionResetError
+
+    async def receive():
+        return {"type": "http.request", "body": encode(chat(stream=True))}
+
+    async def send(message):
+        sent.append(message)
+
+    with pytest.raises(ConnectionResetError):
+        await CacheMiddleware(app, cache=cache, identify=lambda _: "a")(dict(POST), receive, send)
+    assert cache.stats()["writes"] == 1
+
+
+async def test_bad_set_up_fails_at_once():
+    for build in (
+        lambda: CacheMiddleware(fail, cache=LLMCache(), identify=fail),
+        lambda: CacheMiddleware(fail, cache=AsyncLLMCache(), identify=None),
+        lambda: AdminApp(AsyncLLMCache(), authorize=None),
+    ):
+        with pytest.raises(TypeError):
+            build()
+
+
+@pytest.mark.parametrize("authorize", [lambda _: False, lambda _: None, lambda _: "denied", fail])
+async def test_the_admin_app_needs_consent(authorize):
+    gateway = Gateway()
+    gateway.app.mount("/admin", AdminApp(gateway.cache, authorize=authorize))
+    await gateway.post()
+    for method, path in (("GET", "status"), ("POST", "clear"), ("POST", "purge?scope=a"), ("GET", "x")):
+        assert (await gateway.client.request(method, f"/admin/{path}")).status_code == 403
+    assert await gateway.post() == "hit"
+
+
+async def test_the_admin_app():
+    gateway = Gateway()
+    gateway.app.mount("/admin", AdminApp(gateway.cache, authorize=lambda _: asyncio.sleep(0, True)))
+    client = gateway.client
+    for model in "xyz":
+        await gateway.post(chat(model=model))
+    status = (await client.get("/admin/status")).json()
+    assert (status["ok"], status["stats"]["entries"]) == (True, 3)
+    for bad in ("purge", "purge?scope=a&modle=x", "purge?scope=a&model=", "clear?scope=a"):
+        assert (await client.post(f"/admin/{bad}")).status_code == 400
+    assert (await client.get("/admin/clear")).status_code == 405
+    assert (await client.post("/admin/purge", json={"scope": "a", "model": "x"})).json() == {"removed": 1}
+    assert (await client.post("/admin/purge?model=y")).json() == {"removed": 1}
+    assert (await client.post("/admin/clear")).json() == {"removed": 1}
+
+
+async def test_the_admin_app_reports_an_outage():
+    async with AsyncLLMCache(redis=f"redis://{HOST}:{free_port()}") as cache:
+        gateway = Gateway(cache)
+        gateway.app.mount("/admin", AdminApp(cache, authorize=lambda _: True))
+        assert (await gateway.client.get("/admin/status")).json()["redis"]["ok"] is False
+        assert (await gateway.client.post("/admin/clear")).status_code == 503
+
+
+async def test_metrics_have_bounded_labels(server):
+    async with AsyncLLMCache(redis=server.url) as cache:
+        gateway, registry = Gateway(cache), CollectorRegistry(auto_describe=True)
+        registry.register(CacheCollector(cache, labels={"worker": "1"}))
+        series = sum(len(metric.samples) for metric in registry.collect())
+        for request in (chat(), chat(), chat(model="x"), chat(temperature=1)):
+            await gateway.post(request)
+    assert sum(len(metric.samples) for metric in registry.collect()) == series
+    for name, labels, expected in [
+        ("lookups_total", {"kind": "chat", "result": "miss"}, 2),
+        ("tier_lookups_total", {"tier": "memory", "result": "hit"}, 1),
+        ("bypasses_total", {"reason": "sampled"}, 1),
+        ("redis_writes_total", {}, 2),
+        ("redis_available", {}, 1),
+    ]:
+        assert registry.get_sample_value(f"fastcache_{name}", {"worker": "1", **labels}) == expected

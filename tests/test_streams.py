@@ -1,0 +1,96 @@
+import itertools
+import json
+import random
+
+import httpx2
+import pytest
+from provider import events
+from support import answer, chat, encode, exchanges, put, status
+
+from fastcache import LLMCache
+from fastcache.integrations.httpx2 import CacheTransport
+
+STREAM = chat(stream=True)
+WHOLE = b"".join(events("a", "b"))
+# An error inside the stream (163, 239), or no finish reason.
+UNFINISHED = {163, 239, 246, 250, 273}
+
+
+@pytest.fixture
+def cache():
+    return LLMCache(cache_streams=True, cache_sampled=True)
+
+
+def recorded():
+    streams = [each for each in exchanges() if each["response"].startswith(("data:", "event:", ":"))]
+    assert len(streams) >= 110
+    return streams
+
+
+def test_a_stream_is_an_entry_of_its_own(cache):
+    assert not put(cache, STREAM, answer())
+    assert not put(cache, chat(), WHOLE)
+    assert put(cache, STREAM, WHOLE)
+    found = cache.lookup("chat", STREAM, scope="a")
+    assert (found.body, found.json()["choices"][0]["message"]) == (WHOLE, {"content": "ab"})
+    for other in (chat(), STREAM | {"stream_options": {"include_usage": True}}):
+        assert status(cache, other) == "miss"
+
+
+@pytest.mark.parametrize(
+    ("body", "stored"),
+    [
+        (WHOLE.replace(b"\n", b"\r\n"), True),
+        (WHOLE.replace(b"\n", b"\r"), True),
+        (b": keep-alive\n\n" + WHOLE.replace(b"data: ", b"data:"), True),
+        (WHOLE.replace(b'{"choices":', b'{"choices":\ndata:'), True),
+        (WHOLE[:-1], False),
+        (WHOLE.replace(b'"stop"', b'"content_filter"'), False),
+        (WHOLE.replace(b'"index": 0', b'"index": 1', 1), False),
+        (b'data: {"error": {"message": "x"}}\n\n' + WHOLE, False),
+        (b"data: [1]\n\n" + WHOLE, False),
+        (WHOLE + WHOLE, False),
+        (b"".join(events()), False),
+    ],
+)
+def test_framing_and_endings(cache, body, stored):
+    assert put(cache, STREAM, body) is stored
+
+
+def test_no_recorded_stream_is_stored_when_cut_short(cache):
+    for each in recorded():
+        body = each["response"].encode()
+        found = cache.lookup(each["kind"], STREAM | {"store": False}, scope=str(each["line"]))
+        ends = list(itertools.accumulate(len(event) + 2 for event in body.split(b"\n\n")))
+        last = body.rindex(b"response.completed") if each["kind"] == "responses" else len(body) - 1
+        assert not any(cache.store(found, body[:end]) for end in ends if end < last), each["line"]
+        assert cache.store(found, body) is (each["line"] not in UNFINISHED), each["line"]
+
+
+def test_recorded_streams_replay_byte_for_byte_however_they_were_split(cache):
+    rng, with_reasoning, with_usage = random.Random(1), 0, 0
+    for each in recorded():
+        body = each["response"].encode()
+        cuts = sorted([0, len(body), *rng.choices(range(len(body)), k=40)])
+        chunks = (body[start:end] for start, end in itertools.pairwise(cuts))
+        upstream = httpx2.MockTransport(lambda _, chunks=chunks: httpx2.Response(200, content=chunks))
+        client = httpx2.Client(transport=CacheTransport(cache, upstream))
+        request = encode(STREAM | {"store": False, "user": each["line"]})
+        for _ in range(1 if each["line"] in UNFINISHED else 2):
+            saved = cache.stats()["tokens_saved"]
+            assert client.post("http://provider.invalid" + each["path"], content=request).content == body
+        with_reasoning += b"reasoning_content" in body
+        with_usage += cache.stats()["tokens_saved"] > saved
+    assert cache.stats()["hits"] == len(recorded()) - len(UNFINISHED)
+    assert with_reasoning > 0
+    assert with_usage > 60
+
+
+def test_accept_sees_a_streams_tool_calls_whole():
+    calls = [{"name": "f", "arguments": '{"a"'}, {"arguments": ": 1}"}]
+    deltas = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "function": c}]}}]} for c in calls]
+    body = b"".join([*(b"data: %b\n\n" % encode(delta) for delta in deltas), *events()])
+    seen = []
+    assert not put(LLMCache(cache_streams=True, accept=seen.append), STREAM, body)
+    function = seen[0]["choices"][0]["message"]["tool_calls"][0]["function"]
+    assert json.loads(function["arguments"]) == {"a": 1}
