@@ -24,7 +24,10 @@ class Table:
 
     def markdown(self) -> str:
         columns = list(dict.fromkeys(column for row in self.rows.values() for column in row))
-        lines = [["", *columns, *self.ratios], ["---", *["--:"] * (len(columns) + len(self.ratios))]]
+        lines = [
+            ["", *columns, *self.ratios],
+            ["---", *["--:"] * (len(columns) + len(self.ratios))],
+        ]
         for name, row in self.rows.items():
             values = [figure(row[column]) if column in row else "" for column in columns]
             ratios = [
@@ -32,7 +35,10 @@ class Table:
                 for top, bottom in self.ratios.values()
             ]
             lines.append([name, *values, *ratios])
-        notes = [self.summary(self.rows) if self.summary else "", self.target and f"Target: {self.target}."]
+        notes = [
+            self.summary(self.rows) if self.summary else "",
+            self.target and f"Target: {self.target}.",
+        ]
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return f"### {self.name}\n\n{self.unit}.\n\n{table}\n\n{' '.join(notes).strip()}".strip()
 

@@ -134,7 +134,9 @@ def test_cost(name, share):
     policies = {
         "fastcache": replay(trace, ours.get, lambda key: ours.set(key, 1, cost=cost(key))),
         "LRU": lru(trace, room),
-        "fastcache, sized": replay(trace, sized.get, lambda k: sized.set(k, 1, cost=cost(k), size=size(k))),
+        "fastcache, sized": replay(
+            trace, sized.get, lambda k: sized.set(k, 1, cost=cost(k), size=size(k))
+        ),
         "LRU, sized": lru(trace, budget, size),
     }
     for policy, hits in policies.items():
@@ -142,7 +144,9 @@ def test_cost(name, share):
     assert sized.stats()["bytes"] <= budget
 
 
-@pytest.mark.parametrize("name", [name for name in ("mooncake-conversation", "web07", "zipf") if name in TRACES])
+@pytest.mark.parametrize(
+    "name", [name for name in ("mooncake-conversation", "web07", "zipf") if name in TRACES]
+)
 def test_tokens(name):
     trace, room = keys_and_room(name, 2)
     cache, tokens, template = LLMCache(max_size=room), log_normal(1, 500), workloads.answer()

@@ -34,13 +34,17 @@ def table(name, target, **ratios):
 
 LITELLM, FLOOR = ("LiteLLM", "fastcache"), ("fastcache", "SHA-256")
 HITS = {
-    "bytes": table("Repeated hit, bytes", "mean 15×, none below 5×; LiteLLM 50×", vs_LiteLLM=LITELLM),
+    "bytes": table(
+        "Repeated hit, bytes", "mean 15×, none below 5×; LiteLLM 50×", vs_LiteLLM=LITELLM
+    ),
     "dict": table("Repeated hit, dict", "mean 4×, none below 2×; LiteLLM 50×", vs_LiteLLM=LITELLM),
 }
 FIRST = {
     "bytes": table("First sight, bytes", "mean 1.8×, none below 1.3×; aim 2×", over_SHA=FLOOR),
     "dict": table(
-        "First sight, dict", "mean 1.3×, none below 1×; aim 1.25× over SHA on agent and long", over_SHA=FLOOR
+        "First sight, dict",
+        "mean 1.3×, none below 1×; aim 1.25× over SHA on agent and long",
+        over_SHA=FLOOR,
     ),
 }
 
@@ -51,7 +55,10 @@ def exchanges(name):
     if name == "recorded":
         cache = LLMCache()
         every = workloads.recorded() or pytest.skip("FASTCACHE_DATA is not set")
-        new = {cache.lookup(kind, text, scope="a").key: (kind, text, body) for kind, text, body in every}
+        new = {
+            cache.lookup(kind, text, scope="a").key: (kind, text, body)
+            for kind, text, body in every
+        }
         return [e for e in new.values() if cache.store(cache.lookup(e[0], e[1], scope="a"), e[2])]
     count = min(1000, 2_000_000 // len(workloads.texts(name, 1)[0]))
     return [("chat", text, workloads.answer()) for text in workloads.texts(name, count)]

@@ -23,7 +23,10 @@ GET = Table("get", "ns per hit", {"vs TTLCache": ("cachebox.TTLCache", "fastcach
 SET = Table(
     "set with eviction",
     "ns per new key in a full cache; the dict deletes its oldest key",
-    {"vs VTTLCache": ("cachebox.VTTLCache", "fastcache"), "vs TTLCache": ("cachebox.TTLCache", "fastcache")},
+    {
+        "vs VTTLCache": ("cachebox.VTTLCache", "fastcache"),
+        "vs TTLCache": ("cachebox.TTLCache", "fastcache"),
+    },
     "2× VTTLCache; aim to match TTLCache",
 )
 PAUSE = Table(
@@ -84,7 +87,9 @@ def test_get(race, full, batch=20_000):
         return lambda: functools.partial(get_all, get, random.choices(keys, k=batch))
 
     getters = {name: cache[0] for name, cache in caches.items()} | {"dict": plain.get}
-    race(GET, f"{size:,} entries", {name: reader(get) for name, get in getters.items()}, batch / 1000)
+    race(
+        GET, f"{size:,} entries", {name: reader(get) for name, get in getters.items()}, batch / 1000
+    )
 
 
 def test_set(race, full, batch=20_000):
@@ -92,7 +97,9 @@ def test_set(race, full, batch=20_000):
 
     def writer(put, ttl):
         numbers = itertools.count(size)
-        return lambda: functools.partial(set_all, put, ttl, new_keys(itertools.islice(numbers, batch)))
+        return lambda: functools.partial(
+            set_all, put, ttl, new_keys(itertools.islice(numbers, batch))
+        )
 
     def replace(pairs):
         for old, new in pairs:
@@ -119,7 +126,9 @@ def test_slowest_set():
         return worst * 1e6
 
     gc.collect()
-    PAUSE.add("slowest", "fastcache", min(slowest(MemoryCache(len(keys), ttl=3600).set) for _ in range(3)))
+    PAUSE.add(
+        "slowest", "fastcache", min(slowest(MemoryCache(len(keys), ttl=3600).set) for _ in range(3))
+    )
     PAUSE.add("slowest", "dict", min(slowest({}.__setitem__) for _ in range(3)))
 
 
@@ -161,7 +170,11 @@ SEEN_ONCE = """
     [
         ("bytes per entry of a churned `MemoryCache`, history included", (OVERHEAD,), 96),
         ("`LLMCache`'s peak over `max_bytes`, mixed sizes", (CHURN, *[3000] * 4), 1.25),
-        ("the same, as the median answer jumps from 300 B to 20 KB", (CHURN, 300, 20_000, 3000, 300), 1.25),
+        (
+            "the same, as the median answer jumps from 300 B to 20 KB",
+            (CHURN, 300, 20_000, 3000, 300),
+            1.25,
+        ),
         ("MB for 10,000 requests of 100 KB, seen once, with 1 KB answers", (SEEN_ONCE,), 20),
     ],
     ids=["overhead", "churn", "shift", "seen once"],

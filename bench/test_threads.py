@@ -8,11 +8,15 @@ from pathlib import Path
 import pytest
 from report import Table
 
-THREADS = Table("Threads", "Hits per µs on Python 3.14t", {"scaling": ("two threads", "one thread")}, "1.7×")
+THREADS = Table(
+    "Threads", "Hits per µs on Python 3.14t", {"scaling": ("two threads", "one thread")}, "1.7×"
+)
 
 
 def test_two_threads():
-    python = os.environ.get("FASTCACHE_FREE_THREADED") or pytest.skip("no free-threaded Python is named")
+    python = os.environ.get("FASTCACHE_FREE_THREADED") or pytest.skip(
+        "no free-threaded Python is named"
+    )
     printed = subprocess.check_output([python, Path(__file__).with_name("threads.py")])
     for row, (one, two) in json.loads(printed).items():
         THREADS.add(row, "one thread", one)

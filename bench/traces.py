@@ -47,7 +47,10 @@ def twice(rng: random.Random) -> list[int]:
 def all_traces() -> Iterator[tuple[str, list[int]]]:
     if data := os.environ.get("FASTCACHE_DATA"):
         for path in sorted(Path(data, "traces").glob("*.txt.gz")):
-            yield path.name.split(".")[0], list(map(int, gzip.decompress(path.read_bytes()).split()))
+            yield (
+                path.name.split(".")[0],
+                list(map(int, gzip.decompress(path.read_bytes()).split())),
+            )
     yield "zipf", zipf(random.Random(1), 100_000, 0.9, LENGTH)
     for make in (loop, scan, moving, twice):
         yield make.__name__, make(random.Random(1))

@@ -37,7 +37,11 @@ def tool(rng: random.Random) -> Json:
     names = rng.sample(ENGLISH, 4)
     properties = {name: {"type": "string", "description": prose(rng, 40)} for name in names}
     parameters = {"type": "object", "properties": properties, "required": names[:2]}
-    function = {"name": "_".join(names[:2]), "description": prose(rng, 110), "parameters": parameters}
+    function = {
+        "name": "_".join(names[:2]),
+        "description": prose(rng, 110),
+        "parameters": parameters,
+    }
     return {"type": "function", "function": function}
 
 
@@ -89,7 +93,9 @@ def recorded() -> list[tuple[str, bytes, bytes]]:
     if not (folder := os.environ.get("FASTCACHE_DATA")):
         return []
     found = []
-    for line in gzip.decompress(Path(folder, "llm", "exchanges.jsonl.gz").read_bytes()).splitlines():
+    for line in gzip.decompress(
+        Path(folder, "llm", "exchanges.jsonl.gz").read_bytes()
+    ).splitlines():
         each = json.loads(line)
         kind = next(k for k, api in APIS.items() if each["path"].split("?")[0].endswith(api.path))
         request = json.loads(each["request"]) | {"temperature": 0, "store": False}
@@ -112,7 +118,9 @@ def answer(size: int = 1000) -> bytes:
             "object": "chat.completion",
             "created": 1_790_000_000,
             "model": "gpt-4.1-2025-04-14",
-            "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}],
+            "choices": [
+                {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+            ],
             "usage": usage,
             "system_fingerprint": "fp_0123456789",
         }

@@ -28,13 +28,20 @@ AsgiScope = MutableMapping[str, Any]
 SENT_UP = ("content-type", "accept", "openai-beta", "anthropic-beta", "anthropic-version")
 SENT_BACK = ("content-type", "cache-control", "retry-after", "x-request-id")
 
-config = yaml.safe_load(Path(os.environ.get("GATEWAY_CONFIG", Path(__file__).with_suffix(".yaml"))).read_bytes())
+config = yaml.safe_load(
+    Path(os.environ.get("GATEWAY_CONFIG", Path(__file__).with_suffix(".yaml"))).read_bytes()
+)
 cache = AsyncLLMCache.from_config(
-    CacheConfig.from_mapping(config.get("cache")), config.get("redis"), **config.get("cache_options") or {}
+    CacheConfig.from_mapping(config.get("cache")),
+    config.get("redis"),
+    **config.get("cache_options") or {},
 )
 upstream = httpx2.AsyncClient(
     base_url=config["upstream"]["url"],
-    headers={"authorization": f"Bearer {config['upstream']['api_key']}", "x-api-key": config["upstream"]["api_key"]},
+    headers={
+        "authorization": f"Bearer {config['upstream']['api_key']}",
+        "x-api-key": config["upstream"]["api_key"],
+    },
     timeout=600,
 )
 
@@ -47,7 +54,9 @@ def presents(asgi: AsgiScope, secret: object) -> bool:
 
 def identify(asgi: AsgiScope) -> Caller | None:
     keys = config.get("keys") or {}
-    return next((Caller(api_key=name) for name, secret in keys.items() if presents(asgi, secret)), None)
+    return next(
+        (Caller(api_key=name) for name, secret in keys.items() if presents(asgi, secret)), None
+    )
 
 
 @contextlib.asynccontextmanager
@@ -62,7 +71,9 @@ if cache:
     registry = CollectorRegistry()
     registry.register(CacheCollector(cache, labels={"worker": str(os.getpid())}))
     app.mount("/metrics", make_asgi_app(registry))
-    app.mount("/admin", AdminApp(cache, authorize=lambda asgi: presents(asgi, config.get("admin_key"))))
+    app.mount(
+        "/admin", AdminApp(cache, authorize=lambda asgi: presents(asgi, config.get("admin_key")))
+    )
 
 
 @app.post("/v1/{path:path}")

@@ -10,7 +10,9 @@ def call_provider(request: dict[str, Any]) -> dict[str, Any]:
     """Stands in for `client.chat.completions.create(**request)`."""
     print("  (the provider is called)")
     return {
-        "choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": "Paris"}}],
+        "choices": [
+            {"finish_reason": "stop", "message": {"role": "assistant", "content": "Paris"}}
+        ],
         "usage": {"prompt_tokens": 14, "completion_tokens": 2, "total_tokens": 16},
     }
 

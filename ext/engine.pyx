@@ -198,7 +198,8 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
             pack(&work.tape, work.tape.start, response, NULL, &may_repeat)
             entry.body = dumps(response)
         entry.tokens = tokens_of(member(work.tape.start, b"usage"))
-        finished = len(entry.body) <= MAX_BYTES and matches(&(<Matcher>FINISHED[plan.api]).rule, work.tape.start, NULL)
+        if len(entry.body) <= MAX_BYTES:
+            finished = matches(&(<Matcher>FINISHED[plan.api]).rule, work.tape.start, NULL)
     except Exception:  # as in probe
         pass
     finally:

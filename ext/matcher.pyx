@@ -111,7 +111,7 @@ cdef int anywhere(Rule* rule, Node container) except -1:
     if tag_of(container) == OBJECT:
         return in_members(rule, container)
     while item < end:
-        if tag_of(item) == OBJECT and in_members(rule, item) or tag_of(item) == ARRAY and anywhere(rule, item):
+        if in_members(rule, item) if tag_of(item) == OBJECT else test_value(rule, item):
             return True
         item = end_of(item)
     return False

@@ -36,7 +36,9 @@ cdef class Shelf:
         self.memo = self.map.add_table(max_size, max_bytes // _sizes.MEMO_SHARE)
 
     cdef Table* table_of(self, str key) except NULL:
-        return self.embeddings if len(key) > 6 and key[0] == "e" and key.startswith("embed:") else self.answers
+        if len(key) and key[0] == "e" and key.startswith("embed:"):
+            return self.embeddings
+        return self.answers
 
     def now(self):
         return self.time()

@@ -46,7 +46,11 @@ def echo(path, request):
     text = str(request["messages"][0]["content"])
     if request.get("stream"):
         return 200, {"content-type": "text/event-stream"}, events(*text.split())
-    return 200, {"set-cookie": "session=1", "x-request-id": "r", "x-ratelimit-limit": "9"}, [answer(text)]
+    return (
+        200,
+        {"set-cookie": "session=1", "x-request-id": "r", "x-ratelimit-limit": "9"},
+        [answer(text)],
+    )
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -58,7 +62,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.server.requests.append(request)
         status, headers, chunks = self.server.reply(self.path, request)
         self.send_response(status)
-        for header in ({"content-type": "application/json", "transfer-encoding": "chunked"} | headers).items():
+        for header in (
+            {"content-type": "application/json", "transfer-encoding": "chunked"} | headers
+        ).items():
             self.send_header(*header)
         self.end_headers()
         for chunk in chunks:
@@ -88,8 +94,20 @@ class Provider(http.server.ThreadingHTTPServer):
 @contextlib.contextmanager
 def uvicorn(*arguments, **environment):
     port = free_port()
-    command = [sys.executable, "-m", "uvicorn", "--host", HOST, "--port", str(port), "--log-level", "error"]
-    with subprocess.Popen([*command, *map(str, arguments)], env=os.environ | environment) as process:
+    command = [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--log-level",
+        "error",
+    ]
+    with subprocess.Popen(
+        [*command, *map(str, arguments)], env=os.environ | environment
+    ) as process:
         try:
             eventually(lambda: listens(port), 60)
             yield f"http://{HOST}:{port}", process

@@ -42,7 +42,9 @@ class Server:
         self.start()
 
     def start(self):
-        self.process = subprocess.Popen(self.command, cwd=self.folder.name, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen(
+            self.command, cwd=self.folder.name, stdout=subprocess.DEVNULL
+        )
         eventually(lambda: listens(self.port))
 
     def kill(self):
@@ -72,7 +74,9 @@ class Server:
 def cluster():
     with contextlib.ExitStack() as stack:
         buses = [free_port() for _ in range(3)]
-        nodes = [stack.enter_context(Server("cluster-enabled yes", f"cluster-port {b}")) for b in buses]
+        nodes = [
+            stack.enter_context(Server("cluster-enabled yes", f"cluster-port {b}")) for b in buses
+        ]
         for node, slots in zip(nodes, [(0, 5460), (5461, 10921), (10922, 16383)], strict=True):
             node.admin.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
             node.admin.execute_command("CLUSTER", "MEET", HOST, nodes[0].port, buses[0])
@@ -89,7 +93,10 @@ def sentinel():
         primary = stack.enter_context(Server("repl-diskless-sync-delay 0"))
         replica = stack.enter_context(Server(f"replicaof {HOST} {primary.port}"))
         eventually(lambda: replica.admin.info()["master_link_status"] == "up")
-        settings = f"sentinel monitor main {HOST} {primary.port} 1", "sentinel down-after-milliseconds main 500"
+        settings = (
+            f"sentinel monitor main {HOST} {primary.port} 1",
+            "sentinel down-after-milliseconds main 500",
+        )
         watchers = [stack.enter_context(Server(*settings, sentinel=True)) for _ in range(2)]
         for watcher in watchers:
             eventually(lambda w=watcher: [r for r in w.admin.sentinel_slaves("main") if r["runid"]])

@@ -46,11 +46,20 @@ def test_valid_texts_agree_with_their_values():
     ("text", "expected"),
     [
         ("[0.0, -0, -0.0, 0e9, 1e-400]", "[0,0,0,0,0]"),
-        ("[1.0, 1E2, 12.50, 0.000001, 1e-7, 1e21, 1e20]", f"[1,100,12.5,0.000001,1e-7,1e+21,{10**20}]"),
-        ("[18446744073709551615, -9223372036854775808]", "[18446744073709551615,-9223372036854775808]"),
+        (
+            "[1.0, 1E2, 12.50, 0.000001, 1e-7, 1e21, 1e20]",
+            f"[1,100,12.5,0.000001,1e-7,1e+21,{10**20}]",
+        ),
+        (
+            "[18446744073709551615, -9223372036854775808]",
+            "[18446744073709551615,-9223372036854775808]",
+        ),
         ("[268435455, 268435456, 99999999, 100000000]", "[268435455,268435456,99999999,100000000]"),
         (r'"\u0041\/\u000a\u001F\u007f\ud83d\ude00"', '"A/\\n\\u001f\x7f😀"'),
-        ('{"\ufb33": 1, "😀": 2, "b": 3, "": 4, "b\\u0000": 5}', '{"":4,"b":3,"b\\u0000":5,"😀":2,"\ufb33":1}'),
+        (
+            '{"\ufb33": 1, "😀": 2, "b": 3, "": 4, "b\\u0000": 5}',
+            '{"":4,"b":3,"b\\u0000":5,"😀":2,"\ufb33":1}',
+        ),
         ('{"properties": {"b": 1, "a": 2}}', '{"properties":{"a":2,"b":1}}'),
         ("\r\n\t [ ] \r\n", "[]"),
     ],
@@ -91,8 +100,14 @@ def test_values_as_people_write_them():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        *[(bad, "invalid JSON") for bad in (b"", b"{", b"[1,]", b'{"a"}', b"01", b"1.", b"-", b"tru")],
-        *[(bad, "invalid JSON") for bad in (b'"\n"', b'"\\x"', b'"\\u12"', b"{} x", b"1\0", b"'a'")],
+        *[
+            (bad, "invalid JSON")
+            for bad in (b"", b"{", b"[1,]", b'{"a"}', b"01", b"1.", b"-", b"tru")
+        ],
+        *[
+            (bad, "invalid JSON")
+            for bad in (b'"\n"', b'"\\x"', b'"\\u12"', b"{} x", b"1\0", b"'a'")
+        ],
         (b"[NaN]", "NaN"),
         (b"-Infinity", "NaN"),
         (b"1e999", "out of range"),
@@ -178,5 +193,5 @@ def test_a_value_that_edits_its_parent_does_not_crash():
             parent.clear()
             return {}.items()
 
-    for parent in ([Meddler(), "x" * 50], {"a": Meddler(), "b": "x" * 50}):  # noqa: B007
+    for parent in ([Meddler(), "x" * 50], {"a": Meddler(), "b": "x" * 50}):
         assert json.loads(canonical_json(parent))

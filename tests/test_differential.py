@@ -22,16 +22,23 @@ scalars = st.none() | st.booleans() | st.integers() | st.floats() | texts
 
 def trees(leaves, names):
     return st.recursive(
-        leaves, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(names, inner, max_size=6)
+        leaves,
+        lambda inner: st.lists(inner, max_size=4) | st.dictionaries(names, inner, max_size=6),
     )
 
 
 values = trees(scalars, texts | st.integers(0, 3))
-patterns = [p for api in APIS.values() for p in (api.finished, *dict(Options().rules(api)).values())]
+patterns = [
+    p for api in APIS.values() for p in (api.finished, *dict(Options().rules(api)).values())
+]
 words = st.sampled_from(
-    sorted({word for p in patterns for word in p.all_words()} | {"extra_body", "properties", "model"})
+    sorted(
+        {word for p in patterns for word in p.all_words()} | {"extra_body", "properties", "model"}
+    )
 )
-rule_values = trees(words | st.sampled_from([None, True, False, 0, 0.0, -1, 1.5, "HTTP://é"]), words)
+rule_values = trees(
+    words | st.sampled_from([None, True, False, 0, 0.0, -1, 1.5, "HTTP://é"]), words
+)
 twins = Twins(cache_streams=True, ignore_fields=("user", "seed"))
 
 
@@ -40,7 +47,9 @@ def test_values_and_their_text(value, ascii_only, indent):
     expected = outcome(canonical.canonical_json, value)
     assert outcome(fastcache.canonical_json, value) == expected
     text = json.dumps(value, ensure_ascii=ascii_only, indent=indent)
-    assert outcome(fastcache.canonicalize, text) == outcome(canonical.canonicalize, text) == expected
+    assert (
+        outcome(fastcache.canonicalize, text) == outcome(canonical.canonicalize, text) == expected
+    )
 
 
 @given(values, st.data())
@@ -52,7 +61,9 @@ def test_damaged_text(value, data):
     assert outcome(fastcache.canonicalize, text) == outcome(canonical.canonicalize, text)
 
 
-@given(st.from_regex(r"-?(0|[1-9][0-9]{0,22})(\.[0-9]{1,22})?([eE][-+]?[0-9]{1,3})?", fullmatch=True))
+@given(
+    st.from_regex(r"-?(0|[1-9][0-9]{0,22})(\.[0-9]{1,22})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)
+)
 def test_number_text(text):
     assert outcome(fastcache.canonicalize, text) == outcome(canonical.canonicalize, text)
 
@@ -79,7 +90,9 @@ def test_recorded_exchanges():
 
 
 @pytest.mark.parametrize(
-    "twin", [memory.MemoryCache, engine.Engine, lookup.Lookup, shelf.Shelf], ids=lambda c: c.__name__
+    "twin",
+    [memory.MemoryCache, engine.Engine, lookup.Lookup, shelf.Shelf],
+    ids=lambda c: c.__name__,
 )
 def test_the_fallback_describes_the_compiled_types(twin):
     compiled = getattr(fastcache._core, twin.__name__)

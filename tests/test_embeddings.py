@@ -32,7 +32,9 @@ class Request(pydantic.BaseModel):
 
 
 def vectors(found):
-    return [item["embedding"] for item in sorted(found.json()["data"], key=lambda item: item["index"])]
+    return [
+        item["embedding"] for item in sorted(found.json()["data"], key=lambda item: item["index"])
+    ]
 
 
 @pytest.mark.parametrize("form", [dict, encode, json.dumps, Request.model_validate])
@@ -45,10 +47,22 @@ def test_a_batch_asks_only_for_what_is_missing(cache, form, a, b, c):
     assert [item["index"] for item in partial.json()["data"]] == [0, 1, 2, 3]
     assert vectors(partial) == [vector(each) for each in (b, a, c, b)]
     assert partial.body.count(b",\n 2.50e-1 ]") == 4
-    assert (partial.status, partial.usage["total_tokens"], partial.cached_usage["total_tokens"]) == ("miss", 11, 4)
+    assert (
+        partial.status,
+        partial.usage["total_tokens"],
+        partial.cached_usage["total_tokens"],
+    ) == ("miss", 11, 4)
     again = embed([b, a, c, b])
-    assert (again.status, again.json(), again.cached_usage) == ("hit", partial.json(), partial.usage)
-    assert (cache.stats()["hits"], cache.stats()["misses"], cache.stats()["tokens_saved"]) == (4, 3, 15)
+    assert (again.status, again.json(), again.cached_usage) == (
+        "hit",
+        partial.json(),
+        partial.usage,
+    )
+    assert (cache.stats()["hits"], cache.stats()["misses"], cache.stats()["tokens_saved"]) == (
+        4,
+        3,
+        15,
+    )
 
 
 @pytest.mark.parametrize("single", ["text", [1, 2, 3]])
@@ -62,7 +76,12 @@ def test_one_input_is_one_vector_and_serves_a_batch(cache, single, encoding):
 
 def test_items_are_not_mixed_across_scopes_variants_or_settings(cache):
     Embedder(cache)(["a", "b"])
-    for fields, options in [({"dimensions": 8}, {}), ({"model": "f"}, {}), ({}, {"scope": "b"}), ({}, {"vary": 2})]:
+    for fields, options in [
+        ({"dimensions": 8}, {}),
+        ({"model": "f"}, {}),
+        ({}, {"scope": "b"}),
+        ({}, {"vary": 2}),
+    ]:
         embed = Embedder(cache, **fields)
         embed(["a", "c"], **options)
         assert embed.sent == [["a", "c"]]
@@ -70,8 +89,20 @@ def test_items_are_not_mixed_across_scopes_variants_or_settings(cache):
 
 def test_a_request_with_other_fields_is_cached_whole(cache):
     embed = Embedder(cache, late_chunking=True)
-    assert [embed(inputs).status for inputs in (["a", "b"], ["a", "b"], ["a", "c"])] == ["miss", "hit", "miss"]
+    assert [embed(inputs).status for inputs in (["a", "b"], ["a", "b"], ["a", "c"])] == [
+        "miss",
+        "hit",
+        "miss",
+    ]
     assert embed.sent == [["a", "b"], ["a", "c"]]
+
+
+def test_a_batch_beyond_the_providers_limit_or_json_s_goes_as_it_is(cache):
+    embed = Embedder(cache)
+    embed(["a"] * 2049)
+    assert embed.sent == [["a"] * 2049]
+    request = b'{"input": ["a"], "dimensions": %b}' % (b"9" * 5000)
+    assert cache.fetch("embed", request, lambda _: b"{}", scope="a").body == b"{}"
 
 
 def test_refresh_max_age_and_invalidate_reach_the_items(cache, clock):
@@ -91,7 +122,9 @@ def test_refresh_max_age_and_invalidate_reach_the_items(cache, clock):
 def test_an_error_is_passed_on_and_a_wrong_count_is_asked_again(cache):
     Embedder(cache)(["a"])
     request, sent = {"model": "e", "input": ["a", "b", "c"]}, []
-    assert cache.fetch("embed", request, lambda _: {"error": "x"}, scope="a").json() == {"error": "x"}
+    assert cache.fetch("embed", request, lambda _: {"error": "x"}, scope="a").json() == {
+        "error": "x"
+    }
 
     def one_short(asked):
         sent.append(asked["input"])
@@ -124,5 +157,7 @@ def test_recorded_batches_hit_with_the_same_object():
     assert len(answered) == 30
     for each in answered:
         cache, body = LLMCache(), each["response"].encode()
-        miss, hit = (cache.fetch("embed", each["request"], lambda _, b=body: b, scope="a") for _ in "12")
+        miss, hit = (
+            cache.fetch("embed", each["request"], lambda _, b=body: b, scope="a") for _ in "12"
+        )
         assert (miss.body, hit.status, hit.json()) == (body, "hit", json.loads(body)), each["line"]

@@ -12,7 +12,9 @@ def test_call_gets_the_request_as_given(cache):
     for request in (chat("a"), encode(chat("b"))):
         seen = []
         for expected in ("miss", "hit"):
-            found = cache.fetch("chat", request, lambda r, to=seen: to.append(r) or answer(), scope="a")
+            found = cache.fetch(
+                "chat", request, lambda r, to=seen: to.append(r) or answer(), scope="a"
+            )
             assert (found.status, found.body) == (expected, answer())
             assert (found.cached_usage is None) == (expected == "miss")
         assert len(seen) == 1
@@ -76,7 +78,9 @@ class Provider:
 
 
 async def start(cache, provider, count, request=None, **options):
-    fetches = [cache.fetch("chat", request or chat(), provider, scope="a", **options) for _ in range(count)]
+    fetches = [
+        cache.fetch("chat", request or chat(), provider, scope="a", **options) for _ in range(count)
+    ]
     tasks = [asyncio.create_task(fetch) for fetch in fetches]
     await asyncio.sleep(0)
     return tasks
@@ -110,7 +114,8 @@ async def test_waiters_call_for_themselves_when_the_leader(fate):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize(
-    ("request_", "options"), [(chat(stream=True), {}), (chat(), {"bypass": True}), (chat(), {"refresh": True})]
+    ("request_", "options"),
+    [(chat(stream=True), {}), (chat(), {"bypass": True}), (chat(), {"refresh": True})],
 )
 async def test_streams_bypasses_and_refreshes_never_wait(request_, options):
     provider = Provider()

@@ -25,9 +25,17 @@ def forwarding_app(url):
         while (message := await receive()).get("more_body"):
             body += message["body"]
         async with httpx2.AsyncHTTPTransport(verify=False) as upstream:
-            request = httpx2.Request("POST", url + asgi["path"], headers=asgi["headers"], content=body + message["body"])
+            request = httpx2.Request(
+                "POST", url + asgi["path"], headers=asgi["headers"], content=body + message["body"]
+            )
             response = await upstream.handle_async_request(request)
-            await send({"type": "http.response.start", "status": response.status_code, "headers": response.headers.raw})
+            await send(
+                {
+                    "type": "http.response.start",
+                    "status": response.status_code,
+                    "headers": response.headers.raw,
+                }
+            )
             async for chunk in response.aiter_raw():
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
             await send({"type": "http.response.body"})
@@ -45,18 +53,28 @@ class Front:
             app = CacheMiddleware(forwarding_app(url), cache=self.cache, identify=lambda asgi: "a")
             transport = httpx2.ASGITransport(app)
         else:
-            transport = (AsyncCacheTransport if self.is_async else CacheTransport)(self.cache, scope="a")
-        self.client = (httpx2.AsyncClient if self.is_async else httpx2.Client)(transport=transport, base_url=url)
+            transport = (AsyncCacheTransport if self.is_async else CacheTransport)(
+                self.cache, scope="a"
+            )
+        self.client = (httpx2.AsyncClient if self.is_async else httpx2.Client)(
+            transport=transport, base_url=url
+        )
 
     def wait(self, result):
-        return asyncio.run_coroutine_threadsafe(result, self.loop).result() if self.is_async else result
+        return (
+            asyncio.run_coroutine_threadsafe(result, self.loop).result()
+            if self.is_async
+            else result
+        )
 
     def post(self, request=None, path=CHAT, **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         return self.wait(self.client.post(path, json=request or chat(), headers=headers))
 
     def outcome(self, *args, **headers):
-        return self.post(*args, **headers).headers.get("cache-status", "").removeprefix("fastcache; ")
+        return (
+            self.post(*args, **headers).headers.get("cache-status", "").removeprefix("fastcache; ")
+        )
 
 
 @pytest.fixture(params=["middleware", "transport", "async transport"])
@@ -76,7 +94,10 @@ def test_a_hit_replays_the_body_and_no_header(front, provider, clock):
     miss = front.post()
     clock.now += 7.5
     hit = front.post()
-    assert (miss.headers["cache-status"], miss.headers["set-cookie"]) == ("fastcache; fwd=miss", "session=1")
+    assert (miss.headers["cache-status"], miss.headers["set-cookie"]) == (
+        "fastcache; fwd=miss",
+        "session=1",
+    )
     assert (hit.status_code, hit.content, len(provider.requests)) == (200, miss.content, 1)
     assert dict(hit.headers) == {
         "content-type": "application/json",
@@ -130,7 +151,9 @@ def test_cache_control_in_requests(front, provider, clock):
 )
 def test_what_is_not_stored_passes_through(front, provider, reply):
     provider.reply = lambda *_: reply
-    assert [(r.status_code, r.content) for r in (front.post(), front.post())] == [(reply[0], reply[2][0])] * 2
+    assert [(r.status_code, r.content) for r in (front.post(), front.post())] == [
+        (reply[0], reply[2][0])
+    ] * 2
     assert len(provider.requests) == 2
 
 
@@ -152,7 +175,11 @@ def test_an_answer_over_the_limit_passes_through(front, provider, monkeypatch):
 def test_streams_are_stored_only_whole(front, provider):
     whole = events("a", "b")
     for chunks in (whole[:-1], whole):
-        provider.reply = lambda *_, chunks=chunks: (200, {"content-type": "text/event-stream"}, chunks)
+        provider.reply = lambda *_, chunks=chunks: (
+            200,
+            {"content-type": "text/event-stream"},
+            chunks,
+        )
         assert front.outcome(chat(stream=True)) == "fwd=miss"
     hit = front.post(chat(stream=True))
     assert (hit.content, hit.headers["content-type"][:17]) == (b"".join(whole), "text/event-stream")
@@ -174,7 +201,9 @@ def test_a_partly_cached_batch(front, provider, manner):
     front.post({"input": "a"}, EMBED)
 
     def reply(path, request):
-        body = embeddings({"input": ["b"]} if manner == "one short" and len(request["input"]) == 2 else request)
+        body = embeddings(
+            {"input": ["b"]} if manner == "one short" and len(request["input"]) == 2 else request
+        )
         if manner == "gzip":
             return 200, {"content-encoding": "gzip"}, [gzip.compress(body)]
         return (429, {}, [b"{}"]) if manner == "429" else (200, {"cache-control": manner}, [body])
@@ -186,9 +215,13 @@ def test_a_partly_cached_batch(front, provider, manner):
     if manner == "429":
         assert (response.status_code, response.content) == (429, b"{}")
     else:
-        by_index = {item["index"]: item["embedding"] for item in json.loads(response.content)["data"]}
+        by_index = {
+            item["index"]: item["embedding"] for item in json.loads(response.content)["data"]
+        }
         assert by_index == dict(enumerate(map(vector, "bac")))
-        assert response.headers["cache-status"].endswith("miss" if manner == "one short" else "partial")
+        assert response.headers["cache-status"].endswith(
+            "miss" if manner == "one short" else "partial"
+        )
 
 
 @pytest.mark.parametrize("broken", ["_probe", "_exchange", "_entry", "_flights"])

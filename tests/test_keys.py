@@ -61,7 +61,17 @@ def test_kind_scope_and_vary_are_in_the_key():
 
 @pytest.mark.parametrize(
     "name",
-    "id request_id trace_id span_id timestamp created_at updated_at stream stream_options".split(),
+    [
+        "id",
+        "request_id",
+        "trace_id",
+        "span_id",
+        "timestamp",
+        "created_at",
+        "updated_at",
+        "stream",
+        "stream_options",
+    ],
 )
 def test_volatile_fields_are_stripped(name):
     assert key(chat(**{name: "x"})) == key(chat())
@@ -122,7 +132,13 @@ def test_a_recorded_request_has_one_key_in_every_form():
     for each in exchanges():
         value = json.loads(each["request"])
         respaced = json.dumps(value, indent=3, ensure_ascii=False).replace("\n", "\r\n")
-        forms = each["request"], each["request"].encode(), respaced, json.dumps(reorder(value)), value
+        forms = (
+            each["request"],
+            each["request"].encode(),
+            respaced,
+            json.dumps(reorder(value)),
+            value,
+        )
         assert len({request_key(each["kind"], form, scope="a") for form in forms}) == 1
 
 

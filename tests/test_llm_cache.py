@@ -19,7 +19,13 @@ def test_a_miss_then_a_hit(cache, clock):
     assert cache.store(miss, answer())
     clock.now += 5
     hit = cache.lookup("chat", encode(chat()), scope="a")
-    assert (hit.hit, hit.status, hit.tier, hit.age, hit.body) == (True, "hit", "memory", 5, answer())
+    assert (hit.hit, hit.status, hit.tier, hit.age, hit.body) == (
+        True,
+        "hit",
+        "memory",
+        5,
+        answer(),
+    )
     assert (hit.model, hit.usage, hit.cached_usage) == ("gpt-4", *[{"total_tokens": 10}] * 2)
     assert repr(hit) == f"<Lookup hit chat {hit.digest}>"
     assert hit.digest in hit.key
@@ -165,7 +171,10 @@ def test_expensive_answers_outlast_cheap_ones():
 def test_invalidate(cache):
     put(cache, chat(), vary=1)
     put(cache, chat())
-    assert [cache.invalidate("chat", encode(chat()), scope="a", vary=1) for _ in "12"] == [True, False]
+    assert [cache.invalidate("chat", encode(chat()), scope="a", vary=1) for _ in "12"] == [
+        True,
+        False,
+    ]
     assert (status(cache, chat(), vary=1), status(cache, chat())) == ("miss", "hit")
 
 
@@ -220,7 +229,11 @@ def test_stats(cache):
     stats = cache.stats()
     expected = {"hits": 2, "misses": 2, "hit_rate": 0.5, "bypasses": 1, "writes": 1, "refused": 1}
     assert stats.items() >= (expected | {"tokens_saved": 20, "deletions": 1, "entries": 0}).items()
-    assert stats["by_kind"]["chat"] == stats["by_tier"]["memory"] == {"hits": 2, "misses": 2, "hit_rate": 0.5}
+    assert (
+        stats["by_kind"]["chat"]
+        == stats["by_tier"]["memory"]
+        == {"hits": 2, "misses": 2, "hit_rate": 0.5}
+    )
     assert stats["by_reason"]["stream"] == 1
     assert json.loads(json.dumps(stats)) == stats
 
@@ -229,8 +242,19 @@ def test_stats(cache):
     "option",
     [
         *({"ttl": 0}, {"ttl": "1h"}, {"embedding_ttl": float("nan")}, {"max_size": 0}),
-        *({"max_size": 1.5}, {"max_bytes": True}, {"mode": "dual"}, {"mode": "disk"}, {"prefix": ""}),
-        *({"redis_timeout": -1}, {"coalesce_timeout": 0}, {"cache_sampled": "false"}, {"accept": 1}),
+        *(
+            {"max_size": 1.5},
+            {"max_bytes": True},
+            {"mode": "dual"},
+            {"mode": "disk"},
+            {"prefix": ""},
+        ),
+        *(
+            {"redis_timeout": -1},
+            {"coalesce_timeout": 0},
+            {"cache_sampled": "false"},
+            {"accept": 1},
+        ),
         *({"ignore_fields": "user"}, {"ignore_fields": ["messages"]}, {"default_temperature": -1}),
         {"no_such_option": 1},
     ],
@@ -241,7 +265,9 @@ def test_bad_options_fail_by_name(option):
         LLMCache(**option)
 
 
-@pytest.mark.parametrize("mistake", [{"kind": "image"}, {"scope": ""}, {"scope": None}, {"max_age": -1}])
+@pytest.mark.parametrize(
+    "mistake", [{"kind": "image"}, {"scope": ""}, {"scope": None}, {"max_age": -1}]
+)
 def test_the_callers_own_mistakes_raise(cache, mistake):
     with pytest.raises((TypeError, ValueError), match=next(iter(mistake))):
         status(cache, chat(), **mistake)
@@ -253,7 +279,12 @@ def test_config():
     cache = LLMCache.from_config(CacheConfig(enabled=True, max_size=1), cache_sampled=True)
     assert all(put(cache, chat(text, temperature=1)) for text in "ab")
     assert cache.stats()["entries"] == 1
-    for name, value in [("redis", "x"), ("ttl", 0), ("semantic_cache", True), ("similarity_threshold", 2)]:
+    for name, value in [
+        ("redis", "x"),
+        ("ttl", 0),
+        ("semantic_cache", True),
+        ("similarity_threshold", 2),
+    ]:
         with pytest.raises(ValueError, match=name):
             CacheConfig.from_mapping({"enabled": True, name: value})
 

@@ -31,7 +31,12 @@ def test_overwriting_evicts_nothing():
     cache.set("a", 0)
     for n in range(20_000):
         cache.set("b", n)
-    assert (len(cache), cache.get("a"), cache.get("b"), cache.stats()["evictions"]) == (2, 0, 19_999, 0)
+    assert (len(cache), cache.get("a"), cache.get("b"), cache.stats()["evictions"]) == (
+        2,
+        0,
+        19_999,
+        0,
+    )
 
 
 def test_an_expired_entry_goes_before_a_live_one(clock):
@@ -160,7 +165,9 @@ class Model(RuleBasedStateMachine):
     built = precondition(lambda self: hasattr(self, "cache"))
 
     @built
-    @rule(key=keys, ttl=st.sampled_from([None, 1, 99]), size=st.integers(0, 15), cost=st.floats(0, 9))
+    @rule(
+        key=keys, ttl=st.sampled_from([None, 1, 99]), size=st.integers(0, 15), cost=st.floats(0, 9)
+    )
     def set(self, key, ttl, size, cost):
         value, fits = object(), size <= self.limits[1]
         assert self.cache.set(key, value, ttl, cost=cost, size=size) is fits

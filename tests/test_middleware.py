@@ -24,8 +24,12 @@ POST = {"type": "http", "method": "POST", "path": "/chat/completions", "headers"
 class Gateway:
     def __init__(self, cache=None, **hooks):
         self.cache, self.calls, self.app = cache or AsyncLLMCache(), [], FastAPI()
-        self.app.add_middleware(CacheMiddleware, cache=self.cache, **{"identify": lambda _: "a"} | hooks)
-        self.client = httpx2.AsyncClient(transport=httpx2.ASGITransport(self.app), base_url="http://gateway.invalid")
+        self.app.add_middleware(
+            CacheMiddleware, cache=self.cache, **{"identify": lambda _: "a"} | hooks
+        )
+        self.client = httpx2.AsyncClient(
+            transport=httpx2.ASGITransport(self.app), base_url="http://gateway.invalid"
+        )
 
         @self.app.post("/v1/{path:path}")
         async def forward(path: str, request: Request):
@@ -47,13 +51,21 @@ async def test_only_identified_callers_are_served_and_only_their_own():
         return Caller(user=name.decode()) if (name := dict(asgi["headers"]).get(b"user")) else None
 
     gateway = Gateway(identify=identify)
-    outcomes = [await gateway.post(**who) for who in ({"user": "a"}, {"user": "a"}, {"user": "b"}, {})]
+    outcomes = [
+        await gateway.post(**who) for who in ({"user": "a"}, {"user": "a"}, {"user": "b"}, {})
+    ]
     assert outcomes == ["fwd=miss", "hit", "fwd=miss", "fwd=bypass; detail=unidentified"]
 
 
 @pytest.mark.parametrize(
     "hooks",
-    [{"identify": fail}, {"identify": lambda _: True}, {"variant": fail}, {"on_hit": fail}, {"on_hit": lambda *_: 402}],
+    [
+        {"identify": fail},
+        {"identify": lambda _: True},
+        {"variant": fail},
+        {"on_hit": fail},
+        {"on_hit": lambda *_: 402},
+    ],
 )
 async def test_a_failing_hook_sends_the_request_to_the_app(hooks, caplog):
     gateway = Gateway(**hooks)
@@ -66,8 +78,18 @@ async def test_a_failing_hook_sends_the_request_to_the_app(hooks, caplog):
 async def test_on_hit_lets_through_forwards_or_answers():
     verdicts = [None, True, False, Response(b"pay", 402)]
     gateway = Gateway(on_hit=lambda *_: verdicts.pop(0))
-    assert [await gateway.post() for _ in range(5)] == ["fwd=miss", "hit", "hit", "fwd=bypass; detail=declined", ""]
-    assert (gateway.last.status_code, len(gateway.calls), gateway.cache.stats()["hits"]) == (402, 2, 2)
+    assert [await gateway.post() for _ in range(5)] == [
+        "fwd=miss",
+        "hit",
+        "hit",
+        "fwd=bypass; detail=declined",
+        "",
+    ]
+    assert (gateway.last.status_code, len(gateway.calls), gateway.cache.stats()["hits"]) == (
+        402,
+        2,
+        2,
+    )
 
 
 async def test_on_hit_bills_coalesced_requests_and_partly_cached_batches():
@@ -93,7 +115,9 @@ async def test_re_pointing_an_alias_serves_nothing_old():
     assert await gateway.post({"model": "gpt-4", "input": ["a", "b"]}, "embeddings") == "fwd=miss"
 
 
-@pytest.mark.parametrize("asgi", [{"type": "lifespan"}, POST | {"method": "GET"}, POST | {"path": "/files"}])
+@pytest.mark.parametrize(
+    "asgi", [{"type": "lifespan"}, POST | {"method": "GET"}, POST | {"path": "/files"}]
+)
 async def test_everything_else_is_untouched(asgi):
     seen = []
 
@@ -156,7 +180,12 @@ async def test_the_admin_app_needs_consent(authorize):
     gateway = Gateway()
     gateway.app.mount("/admin", AdminApp(gateway.cache, authorize=authorize))
     await gateway.post()
-    for method, path in (("GET", "status"), ("POST", "clear"), ("POST", "purge?scope=a"), ("GET", "x")):
+    for method, path in (
+        ("GET", "status"),
+        ("POST", "clear"),
+        ("POST", "purge?scope=a"),
+        ("GET", "x"),
+    ):
         assert (await gateway.client.request(method, f"/admin/{path}")).status_code == 403
     assert await gateway.post() == "hit"
 
@@ -172,7 +201,9 @@ async def test_the_admin_app():
     for bad in ("purge", "purge?scope=a&modle=x", "purge?scope=a&model=", "clear?scope=a"):
         assert (await client.post(f"/admin/{bad}")).status_code == 400
     assert (await client.get("/admin/clear")).status_code == 405
-    assert (await client.post("/admin/purge", json={"scope": "a", "model": "x"})).json() == {"removed": 1}
+    assert (await client.post("/admin/purge", json={"scope": "a", "model": "x"})).json() == {
+        "removed": 1
+    }
     assert (await client.post("/admin/purge?model=y")).json() == {"removed": 1}
     assert (await client.post("/admin/clear")).json() == {"removed": 1}
 

@@ -21,15 +21,18 @@ every_removal = pytest.mark.parametrize("remove", REMOVALS.values(), ids=REMOVAL
 
 # Format version 1. Entries that users have stored must open for good: never edit these.
 PINNED_KEY = "chat:gpt-4:v4:31538dd914ebfcbd5c8638faa99e5cad6a82938c7b7dbe0ad320986b13897ed1"
-PINNED = bytes.fromhex(
-    "46434501"  # magic, version
-    "7082da63cf2f949bd1ff40cd6e50aa82"  # name digest
-    "6e453bac0a67e7eb"  # checksum
-    "000001a2ce8bd400000003bb2cc3d800"  # written, deadline
-    "0000000000000007000000000000002a"  # position, cost
-    "ca978112ca1bbdcafac231b39a23dc4d"  # tenant
-    "1b1ae706971632ada5f6db3654eda451"  # model
-) + b'{"stored": "bytes"}'
+PINNED = (
+    bytes.fromhex(
+        "46434501"  # magic, version
+        "7082da63cf2f949bd1ff40cd6e50aa82"  # name digest
+        "6e453bac0a67e7eb"  # checksum
+        "000001a2ce8bd400000003bb2cc3d800"  # written, deadline
+        "0000000000000007000000000000002a"  # position, cost
+        "ca978112ca1bbdcafac231b39a23dc4d"  # tenant
+        "1b1ae706971632ada5f6db3654eda451"  # model
+    )
+    + b'{"stored": "bytes"}'
+)
 
 
 def test_the_key_and_the_envelope_are_pinned(make, server):
@@ -70,7 +73,11 @@ def test_a_refill_keeps_the_deadline_and_the_age(make, server, clock):
 def test_modes(make, server):
     only_redis, only_memory = make(server, mode="redis"), make(server, mode="memory")
     assert put(only_redis, chat())
-    assert [tier(cache, chat()) for cache in (only_redis, only_redis, only_memory)] == ["redis", "redis", None]
+    assert [tier(cache, chat()) for cache in (only_redis, only_redis, only_memory)] == [
+        "redis",
+        "redis",
+        None,
+    ]
     assert only_redis.stats()["entries"] == 0
     assert only_redis.invalidate("chat", chat(), scope="a")
     assert status(only_redis, chat()) == "miss"
@@ -79,7 +86,9 @@ def test_modes(make, server):
 
 def test_dual_cache(make, server):
     one, other = make(server, "DualCache"), make(server, "DualCache")
-    values = {key: key.encode(errors="replace") for key in ("", "a b\r\n*", "~log", "語\ud800", "k")}
+    values = {
+        key: key.encode(errors="replace") for key in ("", "a b\r\n*", "~log", "語\ud800", "k")
+    }
     assert one.set_many(values) == 5
     assert one.flush()
     before = server.calls("mget")
@@ -88,7 +97,12 @@ def test_dual_cache(make, server):
     assert server.calls("mget") - before == 2
     assert (other.get(""), other.get("absent", 5)) == (b"", 5)
     assert [other.stats()[name] for name in ("hits", "misses")] == [6, 2]
-    assert (one.delete("k"), one.delete("k"), one.delete_many(["~log", "x"]), one.clear()) == (True, False, 1, 3)
+    assert (one.delete("k"), one.delete("k"), one.delete_many(["~log", "x"]), one.clear()) == (
+        True,
+        False,
+        1,
+        3,
+    )
     eventually(lambda: other.get_many(values) == {})
     for mistake in (lambda: one.set("k", "text"), lambda: one.get(1), lambda: one.get_many("k")):
         with pytest.raises(TypeError):
@@ -104,7 +118,8 @@ def test_the_later_of_two_sets_wins_everywhere(make, server):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda v: v[:-1], lambda v: v[:40], lambda v: v[:30] + b"\xff" + v[31:], lambda v: b""]
+    "damage",
+    [lambda v: v[:-1], lambda v: v[:40], lambda v: v[:30] + b"\xff" + v[31:], lambda v: b""],
 )
 def test_a_damaged_entry_is_a_miss_and_is_deleted(make, server, damage):
     server.admin.set(NAME, damage(PINNED))
@@ -166,7 +181,11 @@ def test_a_call_in_flight_elsewhere_brings_nothing_back(make, server, remove):
     remove(one)
     other.store(found, answer())
     other.flush()
-    assert (server.admin.exists(NAME), status(one, chat()), status(other, chat())) == (0, "miss", "miss")
+    assert (server.admin.exists(NAME), status(one, chat()), status(other, chat())) == (
+        0,
+        "miss",
+        "miss",
+    )
 
 
 @every_removal
@@ -178,7 +197,11 @@ def test_a_write_on_the_wire_brings_nothing_back(make, server, proxy, remove):
     remove(one)
     proxy.let_go.set()
     other.flush()
-    assert (server.admin.exists(NAME), status(one, chat()), status(other, chat())) == (0, "miss", "miss")
+    assert (server.admin.exists(NAME), status(one, chat()), status(other, chat())) == (
+        0,
+        "miss",
+        "miss",
+    )
 
 
 @every_removal
@@ -233,6 +256,41 @@ def test_a_full_queue_drops_and_counts_but_leaves_nothing_stale(make, server, pr
     assert proxy.holding.wait(10)
     assert all(cache.set(key, b"2") for key in ("a", "b", "c", "d", "old"))
     proxy.let_go.set()
-    cache.flush()
+    assert not cache.flush()
     assert cache.stats()["redis"]["dropped_writes"] == 2
+    eventually(lambda: not cache.stats()["redis"]["queued"])
     assert list(make(server, "DualCache").get_many(["a", "c", "d", "old"])) == ["a", "c"]
+
+
+def test_a_set_reaches_other_processes_after_redis_has_evicted_the_key(make, server):
+    one, other = make(server, "DualCache"), make(server, "DualCache")
+    other.set("k", b"old")
+    other.flush()
+    server.admin.unlink("fastcache:k")
+    one.set("k", b"new")
+    eventually(lambda: other.get("k") == b"new")
+
+
+def test_an_earlier_set_that_is_sent_later_does_not_win(make, server, proxy):
+    slow, other = make(proxy, "DualCache"), make(server, "DualCache")
+    proxy.hold = b"first"
+    slow.set("first", b"")
+    assert proxy.holding.wait(10)
+    slow.set("k", b"earlier")
+    time.sleep(0.02)  # sets that are closer than a trip to Redis have no order
+    other.set("k", b"later")
+    other.flush()
+    proxy.let_go.set()
+    slow.flush()
+    assert [cache.get("k") for cache in (slow, other, make(server, "DualCache"))] == [b"later"] * 3
+
+
+def test_a_flood_of_invalidations_leaves_no_old_value_behind(make, server):
+    cache, keys = make(server, "DualCache"), list(map(str, range(3000)))
+    cache.set_many(dict.fromkeys(keys, b"old"))
+    cache.flush()
+    cache.set_many(dict.fromkeys(keys, b"new"))
+    cache.delete_many(f"other {n}" for n in range(12_000))
+    cache.flush()
+    values = list(make(server, "DualCache").get_many(keys).values())
+    assert (set(values), len(values) > 2900) == ({b"new"}, True)

@@ -31,7 +31,9 @@ def round_trip(one, other):
 @pytest.mark.parametrize("library", [redis, redis.asyncio], ids=["Redis", "asyncio.Redis"])
 def test_a_client_lends_only_its_settings(make, server, library):
     server.admin.acl_setuser("u", True, passwords="+p@ss", keys="fastcache:*", commands=["+@all"])
-    client = library.Redis(host=HOST, port=server.port, db=3, username="u", password="p@ss", decode_responses=True)
+    client = library.Redis(
+        host=HOST, port=server.port, db=3, username="u", password="p@ss", decode_responses=True
+    )
     settings = dict(client.connection_pool.connection_kwargs)
     round_trip(make(client), make(f" redis://u:p%40ss@{HOST}:{server.port}/3\n"))
     assert list(server.admin.info("keyspace")) == ["db3"]
@@ -41,13 +43,25 @@ def test_a_client_lends_only_its_settings(make, server, library):
 
 def test_tls_and_unix_sockets(make, library, tmp_path):
     key, certificate, port = tmp_path / "key", tmp_path / "certificate", free_port()
-    command = f"openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:{HOST}"
-    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    tls = f"tls-port {port}", f"tls-key-file {key}", f"tls-cert-file {certificate}", "tls-auth-clients no"
+    command = (
+        f"openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:{HOST}"
+    )
+    subprocess.run(
+        [*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+    )
+    tls = (
+        f"tls-port {port}",
+        f"tls-key-file {key}",
+        f"tls-cert-file {certificate}",
+        "tls-auth-clients no",
+    )
     with Server(*tls, "unixsocket s") as server:
         by_url = make(f"rediss://{HOST}:{port}?ssl_ca_certs={certificate}")
         round_trip(make(f"unix://{server.folder.name}/s"), by_url)
-        round_trip(by_url, make(library.Redis(host=HOST, port=port, ssl=True, ssl_ca_certs=str(certificate))))
+        round_trip(
+            by_url,
+            make(library.Redis(host=HOST, port=port, ssl=True, ssl_ca_certs=str(certificate))),
+        )
         assert not make(f"rediss://{HOST}:{port}").health()["ok"]  # it is not trusted
 
 
@@ -55,7 +69,9 @@ def test_what_cannot_be_used_fails_at_construction():
     class Custom(redis.asyncio.Connection):
         pass
 
-    custom = redis.asyncio.Redis(connection_pool=redis.asyncio.ConnectionPool(connection_class=Custom))
+    custom = redis.asyncio.Redis(
+        connection_pool=redis.asyncio.ConnectionPool(connection_class=Custom)
+    )
     for source in ("localhost:6379", "redis://u:secret@h:port", 5, custom):
         with pytest.raises((TypeError, ValueError), match="redis") as raised:
             AsyncLLMCache(redis=source)
@@ -82,7 +98,9 @@ def test_cluster(make, library, nodes):
 
 
 def test_a_hung_cluster(make, library, nodes):
-    cache = make(library.RedisCluster(host=HOST, port=nodes[0].port), redis_timeout=0.2, mode="redis")
+    cache = make(
+        library.RedisCluster(host=HOST, port=nodes[0].port), redis_timeout=0.2, mode="redis"
+    )
     eventually(lambda: cache.health()["ok"] and put(cache, chat()) and tier(cache, chat()))
     for node in nodes:
         node.freeze()
@@ -107,7 +125,11 @@ def test_sentinel_failover(make, library):
         one.flush()
         eventually(lambda: replica.admin.keys("*chat*"))
         watchers[1].admin.sentinel_failover("main")
-        eventually(lambda: watchers[1].admin.sentinel_get_master_addr_by_name("main", True)[1] == replica.port)
+        eventually(
+            lambda: (
+                watchers[1].admin.sentinel_get_master_addr_by_name("main", True)[1] == replica.port
+            )
+        )
         primary.kill()
         watchers[0].freeze()
         eventually(lambda: tier(other, chat()) == "redis", 20)

@@ -152,6 +152,23 @@ def test_queued_writes_are_flushed_at_exit(server, flavour, ending):
     assert server.admin.dbsize() == 5001  # with the log
 
 
+@pytest.mark.parametrize("built_in", ["parent", "child"])
+def test_queued_writes_are_flushed_when_a_multiprocessing_child_ends(server, built_in):
+    code = """
+        import multiprocessing, sys
+        from fastcache import DualCache
+        caches = [DualCache(redis=sys.argv[1])] if sys.argv[2] == "parent" else []
+
+        def work():
+            caches.append(DualCache(redis=sys.argv[1]))
+            caches[0].set("k", b"v")
+
+        multiprocessing.get_context("fork").Process(target=work).start()
+    """
+    in_child(code, server.url, built_in)
+    assert server.admin.exists("fastcache:k")
+
+
 def test_close_flushes_and_leaves_nothing(make, server):
     threads = set(threading.enumerate())
     cache = make(server)
@@ -169,5 +186,7 @@ def test_a_cache_that_is_dropped_ends_its_threads(server):
     threads = set(threading.enumerate())
     put(LLMCache(redis=server.url), chat())
     gc.collect()
-    eventually(lambda: set(threading.enumerate()) <= threads and len(server.admin.client_list()) == 1)
+    eventually(
+        lambda: set(threading.enumerate()) <= threads and len(server.admin.client_list()) == 1
+    )
     assert len(server.admin.keys("*chat*")) == 1

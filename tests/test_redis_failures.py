@@ -20,7 +20,13 @@ def available(cache):
 
 def recovers(cache, server):
     eventually(lambda: available(cache))
-    eventually(lambda: put(cache, chat("after"), refresh=True) and cache.flush() and server.admin.keys("*chat*"))
+    eventually(
+        lambda: (
+            put(cache, chat("after"), refresh=True)
+            and cache.flush()
+            and server.admin.keys("*chat*")
+        )
+    )
 
 
 @pytest.mark.parametrize("fault", ["down", "hung", "slow", "trickling"])
@@ -39,7 +45,11 @@ def test_an_outage_costs_only_misses(make, server, proxy, caplog, fault):
         start = time.monotonic()
         assert cache.fetch("chat", chat(n), lambda _: answer(), scope="a").body == answer()
         assert time.monotonic() - start < PATIENT
-    assert (available(cache), tier(cache, chat()), tier(cache, chat(1))) == (False, "memory", "memory")
+    assert (available(cache), tier(cache, chat()), tier(cache, chat(1))) == (
+        False,
+        "memory",
+        "memory",
+    )
     assert not cache.health()["ok"]
     assert not cache.flush()
     assert cache.stats()["redis"]["write_errors"] > 0
@@ -111,7 +121,30 @@ def test_a_refresh_during_an_outage_is_announced_after_it(make, server, proxy):
     assert put(cut_off, chat(), answer("new"), refresh=True)
     assert not cut_off.flush()
     proxy.is_cut = False
-    eventually(lambda: status(one, chat()) == "miss")
+    eventually(lambda: put(cut_off, chat(time.time())) and status(one, chat()) == "miss")
+
+
+def test_close_flushes_after_an_earlier_outage(make, server, proxy):
+    cache = make(proxy)
+    proxy.cut()
+    put(cache, chat("lost"))
+    eventually(lambda: cache.stats()["redis"]["write_errors"])
+    proxy.is_cut = False
+    eventually(lambda: server.admin.exists("fastcache:~log") and available(cache))
+    assert put(cache, chat())
+    cache.close()
+    assert tier(make(server), chat()) == "redis"
+
+
+@pytest.mark.anyio
+async def test_a_slow_redis_builds_no_backlog_of_fetches(proxy):
+    proxy.delay = 0.07
+    async with AsyncLLMCache(redis=proxy.url) as cache:
+        start = time.monotonic()
+        await asyncio.gather(
+            *(cache.fetch("chat", chat(n), lambda _: answer(), scope="a") for n in range(1000))
+        )
+        assert time.monotonic() - start < 2 * PATIENT
 
 
 @pytest.mark.parametrize("state", ["full", "read-only"])
@@ -126,7 +159,11 @@ def test_a_redis_that_refuses_writes_still_serves_reads(make, server, caplog, st
     for n in range(5):
         assert other.fetch("chat", chat(n), lambda _: answer("private"), scope="a").body
         assert not other.flush()
-    assert (tier(other, chat()), tier(other, chat(1)), available(other)) == ("redis", "memory", True)
+    assert (tier(other, chat()), tier(other, chat(1)), available(other)) == (
+        "redis",
+        "memory",
+        True,
+    )
     assert len(caplog.records) == 1
     assert "private" not in caplog.text
     if state == "full":

@@ -74,7 +74,11 @@ def tool(**fields):
         ("chat", part(type="text", text=URL), "miss"),
         ("messages", part(content=[{"source": {"type": "url", "url": URL}}]), "remote_media"),
         ("messages", part(type="tool_use", input={"url": URL}), "miss"),
-        ("responses", {"input": [{"role": "user", "content": [{"file_url": URL}]}]}, "remote_media"),
+        (
+            "responses",
+            {"input": [{"role": "user", "content": [{"file_url": URL}]}]},
+            "remote_media",
+        ),
         ("embed", {"input": [{"image": URL}]}, "remote_media"),
     ],
 )
@@ -126,7 +130,9 @@ def test_what_is_not_a_json_object_bypasses(cache, request_):
 
 def test_other_unreadable_input_bypasses(cache):
     assert cache.lookup("chat", Hostile(), scope="a").detail == "RuntimeError"
-    assert status(cache, chat(), vary="\ud800") == status(cache, chat(), scope="\ud800") == "invalid"
+    assert (
+        status(cache, chat(), vary="\ud800") == status(cache, chat(), scope="\ud800") == "invalid"
+    )
     assert status(cache, chat(stream_options="\ud800")) == "invalid"
     assert status(cache, b'{"a":' * 300) == "too_large"
     assert status(cache, b" " * (64 * 2**20 + 1)) == "too_large"
@@ -168,7 +174,11 @@ GOOD = json.loads(answer())["choices"][0]
         ("responses", output(item={"type": "function_call"}), True),
         ("responses", output(item={"type": "reasoning"}), False),
         ("responses", output("failed"), False),
-        ("responses", output("incomplete", incomplete_details={"reason": "max_output_tokens"}), True),
+        (
+            "responses",
+            output("incomplete", incomplete_details={"reason": "max_output_tokens"}),
+            True,
+        ),
         ("responses", output("incomplete", incomplete_details={"reason": "content_filter"}), False),
         ("messages", message(), True),
         ("messages", message("max_tokens"), True),
@@ -185,7 +195,11 @@ def test_only_finished_answers_are_stored(cache, kind, response, stored):
 
 def test_accept_has_the_last_word(caplog):
     cache = LLMCache(accept=lambda got: 1 / len(got["choices"][0]["message"]["content"][1:]) < 1)
-    assert [put(cache, chat(text), answer(text)) for text in ("yes", "no", "x")] == [True, False, False]
+    assert [put(cache, chat(text), answer(text)) for text in ("yes", "no", "x")] == [
+        True,
+        False,
+        False,
+    ]
     assert "ZeroDivisionError" in caplog.text
 
 
@@ -193,7 +207,9 @@ def test_recorded_exchanges_come_back_byte_for_byte():
     cache = LLMCache(cache_sampled=True)
     stored, refused = 0, set()
     for each in exchanges():
-        request = json.loads(each["request"]) | ({"store": False} if each["kind"] == "responses" else {})
+        request = json.loads(each["request"]) | (
+            {"store": False} if each["kind"] == "responses" else {}
+        )
         found = cache.lookup(each["kind"], encode(request), scope=str(each["line"]))
         if cache.store(found, each["response"].encode()):
             stored += 1

@@ -22,9 +22,13 @@ OPTIONS = {"cache_streams": True, "cache_sampled": True}
 def client_for(kind, flavour, url, key, transport=None):
     sdk, name = (anthropic, "Anthropic") if kind == "messages" else (openai, "OpenAI")
     prefix = "Async" if flavour == "async" else ""
-    http_client = getattr(sdk, f"Default{prefix}HttpxClient")(transport=transport) if transport else None
+    http_client = (
+        getattr(sdk, f"Default{prefix}HttpxClient")(transport=transport) if transport else None
+    )
     base_url = url if kind == "messages" else url + "/v1"
-    return getattr(sdk, prefix + name)(api_key=key, base_url=base_url, http_client=http_client, timeout=30)
+    return getattr(sdk, prefix + name)(
+        api_key=key, base_url=base_url, http_client=http_client, timeout=30
+    )
 
 
 async def settled(value):
@@ -34,7 +38,9 @@ async def settled(value):
 async def ask(client, kind, request):
     """The answer as the SDK parses it."""
     if kind == "embed":
-        result = client.embeddings.create(model="m", input="x", encoding_format="float", extra_body=request)
+        result = client.embeddings.create(
+            model="m", input="x", encoding_format="float", extra_body=request
+        )
     else:
         resource, required = {
             "chat": lambda: (client.chat.completions, {"messages": []}),
@@ -42,7 +48,9 @@ async def ask(client, kind, request):
             "responses": lambda: (client.responses, {"store": False}),
             "messages": lambda: (client.messages, {"messages": [], "max_tokens": 9}),
         }[kind]()
-        result = resource.create(model="m", stream=bool(request.get("stream")), extra_body=request, **required)
+        result = resource.create(
+            model="m", stream=bool(request.get("stream")), extra_body=request, **required
+        )
     result = await settled(result)
     if hasattr(result, "model_dump"):
         return result.model_dump(warnings=False)
@@ -55,9 +63,10 @@ def cacheable():
     for each in exchanges():
         request = json.loads(each["request"]) | {"user": str(each["line"])}
         found = cache.lookup(each["kind"], {"store": False} | request, scope="a")
-        if "prompt" not in request or each["kind"] != "embed":  # that one is not OpenAI's shape
-            if cache.store(found, each["response"]) and each["content_type"].startswith("text/") == found.stream:
-                yield each, request
+        is_foreign = each["kind"] == "embed" and "input" not in request
+        is_mislabelled = each["content_type"].startswith("text/") != found.stream
+        if not is_foreign and not is_mislabelled and cache.store(found, each["response"]):
+            yield each, request
 
 
 def replay_all(provider, clients, settle=lambda: None):
@@ -80,14 +89,26 @@ def replay_all(provider, clients, settle=lambda: None):
 
 def test_recorded_exchanges_through_the_transport(provider, flavour):
     def transport():
-        return CacheTransport(LLMCache(**OPTIONS)) if flavour == "sync" else AsyncCacheTransport(AsyncLLMCache(**OPTIONS))
+        return (
+            CacheTransport(LLMCache(**OPTIONS))
+            if flavour == "sync"
+            else AsyncCacheTransport(AsyncLLMCache(**OPTIONS))
+        )
 
-    replay_all(provider, [client_for(kind, flavour, provider.url, "k", transport()) for kind in ("chat", "messages")])
+    replay_all(
+        provider,
+        [
+            client_for(kind, flavour, provider.url, "k", transport())
+            for kind in ("chat", "messages")
+        ],
+    )
 
 
 def test_credentials_separate_tenants_and_headers_number_samples(provider, cache):
     def calls(key, scope=None, **headers):
-        with client_for("chat", "sync", provider.url, key, CacheTransport(cache, scope=scope)) as client:
+        with client_for(
+            "chat", "sync", provider.url, key, CacheTransport(cache, scope=scope)
+        ) as client:
             for _ in "12":
                 client.chat.completions.create(**chat(), extra_headers=headers)
         return len(provider.requests)
@@ -100,8 +121,35 @@ def test_credentials_separate_tenants_and_headers_number_samples(provider, cache
 def test_cookies_separate_tenants_that_have_no_key(provider, cache):
     with httpx2.Client(transport=CacheTransport(cache)) as client:
         for user in "aba":
-            client.post(provider.url + "/chat/completions", json=chat(), headers={"cookie": f"u={user}"})
+            client.post(
+                provider.url + "/chat/completions", json=chat(), headers={"cookie": f"u={user}"}
+            )
     assert len(provider.requests) == 2
+
+
+def test_credentials_that_are_out_of_sight_share_nothing(provider, cache):
+    for _ in "12":
+        with httpx2.Client(transport=CacheTransport(cache)) as client:
+            for _ in "12":
+                client.post(provider.url + "/chat/completions", json=chat())
+                client.cookies.clear()
+    assert len(provider.requests) == 2
+    with pytest.raises(ValueError, match="scope"):
+        CacheTransport(cache, httpx2.Client(auth=("u", "p")))
+
+
+def test_a_request_waits_for_an_equal_one_no_longer_than_its_time_out(
+    provider, cache, in_background
+):
+    answered = threading.Event()
+    provider.reply = lambda *args: (len(provider.requests) > 1 or answered.wait(20)) and echo(*args)
+    with client_for("chat", "sync", provider.url, "k", CacheTransport(cache)) as client:
+        in_background(lambda: client.chat.completions.create(**chat()))
+        eventually(lambda: provider.requests)
+        client.chat.completions.create(**chat(), timeout=0.5)
+        assert len(provider.requests) == 2
+        answered.set()
+        eventually(lambda: cache.stats()["writes"] == 2)
 
 
 def test_proxies_keep_working(provider, cache, monkeypatch):
@@ -136,7 +184,10 @@ def test_events_arrive_before_the_end_and_an_abandoned_stream_is_not_stored(prov
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     with Provider() as provider, Server() as server:
-        with gateway(tmp_path_factory.mktemp("gateway"), provider, server, redis_timeout=5) as (url, _):
+        with gateway(tmp_path_factory.mktemp("gateway"), provider, server, redis_timeout=5) as (
+            url,
+            _,
+        ):
             yield provider, server, url
 
 
@@ -148,11 +199,13 @@ def test_recorded_exchanges_through_the_gateway(running, flavour):
     def settle():  # the next request may reach the other worker
         seen.update(eventually(lambda: set(server.admin.keys("fastcache:[^~]*")) - seen))
 
-    replay_all(provider, [client_for(kind, flavour, url, key) for kind in ("chat", "messages")], settle)
+    replay_all(
+        provider, [client_for(kind, flavour, url, key) for kind in ("chat", "messages")], settle
+    )
 
 
 def test_the_gateways_workers_share_entries_purges_and_nothing_else(running):
-    provider, server, url = running
+    provider, _, url = running
     provider.reply = echo
 
     def post(path, key, **request):  # a new connection, which either worker may take
@@ -160,7 +213,9 @@ def test_the_gateways_workers_share_entries_purges_and_nothing_else(running):
 
     def outcomes(key, count=1):
         responses = [post("/v1/chat/completions", key, **chat()) for _ in range(count)]
-        return {(response.status_code, response.headers["cache-status"][11:]) for response in responses}
+        return {
+            (response.status_code, response.headers["cache-status"][11:]) for response in responses
+        }
 
     assert outcomes("secret-a") == {(200, "fwd=miss")}
     assert outcomes("secret-a", 20) == {(200, "hit")}

@@ -22,7 +22,9 @@ def cache():
 
 
 def recorded():
-    streams = [each for each in exchanges() if each["response"].startswith(("data:", "event:", ":"))]
+    streams = [
+        each for each in exchanges() if each["response"].startswith(("data:", "event:", ":"))
+    ]
     assert len(streams) >= 110
     return streams
 
@@ -73,12 +75,17 @@ def test_recorded_streams_replay_byte_for_byte_however_they_were_split(cache):
         body = each["response"].encode()
         cuts = sorted([0, len(body), *rng.choices(range(len(body)), k=40)])
         chunks = (body[start:end] for start, end in itertools.pairwise(cuts))
-        upstream = httpx2.MockTransport(lambda _, chunks=chunks: httpx2.Response(200, content=chunks))
+        upstream = httpx2.MockTransport(
+            lambda _, chunks=chunks: httpx2.Response(200, content=chunks)
+        )
         client = httpx2.Client(transport=CacheTransport(cache, upstream))
         request = encode(STREAM | {"store": False, "user": each["line"]})
         for _ in range(1 if each["line"] in UNFINISHED else 2):
             saved = cache.stats()["tokens_saved"]
-            assert client.post("http://provider.invalid" + each["path"], content=request).content == body
+            assert (
+                client.post("http://provider.invalid" + each["path"], content=request).content
+                == body
+            )
         with_reasoning += b"reasoning_content" in body
         with_usage += cache.stats()["tokens_saved"] > saved
     assert cache.stats()["hits"] == len(recorded()) - len(UNFINISHED)
@@ -88,7 +95,9 @@ def test_recorded_streams_replay_byte_for_byte_however_they_were_split(cache):
 
 def test_accept_sees_a_streams_tool_calls_whole():
     calls = [{"name": "f", "arguments": '{"a"'}, {"arguments": ": 1}"}]
-    deltas = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "function": c}]}}]} for c in calls]
+    deltas = [
+        {"choices": [{"delta": {"tool_calls": [{"index": 0, "function": c}]}}]} for c in calls
+    ]
     body = b"".join([*(b"data: %b\n\n" % encode(delta) for delta in deltas), *events()])
     seen = []
     assert not put(LLMCache(cache_streams=True, accept=seen.append), STREAM, body)

@@ -15,7 +15,11 @@ def outcome(function, *args):
 class Twins:
     def __init__(self, **options):
         self.engines = [
-            kind(Options(cache_sampled=False, **options), tier(50, 2**20, None, lambda _: False, True), False)
+            kind(
+                Options(cache_sampled=False, **options),
+                tier(50, 2**20, None, lambda _: False, True),
+                False,
+            )
             for kind, tier in ((_core.Engine, _core.Shelf), (engine.Engine, shelf.Shelf))
         ]
 
@@ -25,6 +29,8 @@ class Twins:
             strict = each.lookup(kind, request, scope="a", vary=vary)
             found = each.lookup(kind, request, scope="a", vary=vary, cache_sampled=True)
             entry = each._entry(found, response, None)
-            results.append((strict.reason, found.reason, found.key, found.model, entry and entry.tokens))
+            results.append(
+                (strict.reason, found.reason, found.key, found.model, entry and entry.tokens)
+            )
         assert results[0] == results[1]
         return results[0]

@@ -45,6 +45,7 @@ STREAMED = has(stream=FILLED)
 REPEATABLE = has(temperature=ZERO, seed=NOT_NEGATIVE)
 SETS_TEMPERATURE = has(temperature=PRESENT)
 
+_STORES = has(store=FILLED)
 _URL = starts("http://", "https://", "gs://", "s3://", "ftp://", "file://")
 _LINK = _URL | has(url=_URL, data=_URL) | some(_URL)
 _MEDIA = anywhere(
@@ -118,7 +119,8 @@ def _choices(content: Pattern) -> Pattern:
 
 
 _RESPONSE_ENDED = has(status=one_of("completed")) | (
-    has(status=one_of("incomplete")) & has(incomplete_details=has(reason=one_of("max_output_tokens")))
+    has(status=one_of("incomplete"))
+    & has(incomplete_details=has(reason=one_of("max_output_tokens")))
 )
 _OUTPUT_ITEM = has(type=~one_of("message", "reasoning")) | (
     has(type=one_of("message")) & has(content=some(has(text=FILLED, refusal=FILLED)))
@@ -151,7 +153,7 @@ class Api:
     finished: Pattern  # an answer that may be stored
     assemble: Callable[[_streams.Events], _streams.Json] | None  # a stream's events as one answer
     stateful: Pattern | None = None
-    stores: Pattern = has(store=FILLED)  # the provider keeps a copy, which a hit would not make
+    stores: Pattern = _STORES  # the provider keeps a copy, which a hit would not make
     samples: bool = True
     default_ttl: float = 3600
     models: _Models = field(init=False)

@@ -1,13 +1,11 @@
 """Embedding batches by item: each input is cached as the request for that input alone."""
 
-import contextlib
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _vectors as vectors
 from ._codec import dumps, loads
 from ._core import Entry, Lookup
-from ._errors import RedisUnavailable
 from ._exchange import Exchange, body_of, key_of
 from ._values import Text, plain, text_bytes
 
@@ -15,16 +13,25 @@ if TYPE_CHECKING:
     from ._llm_base import BaseLLMCache
 
 # With any other field, an input's vector may depend on its neighbours.
-_INDEPENDENT = frozenset(("model", "input", "encoding_format", "dimensions", "user"))
+_INDEPENDENT = frozenset(("model", "encoding_format", "dimensions", "user"))
+# OpenAI's limit. Dropping repeats must not carry a larger batch past the provider's own check.
+_MAX_INPUTS = 2048
 
 
 def single_requests(request: Any, stripped: Collection[str]) -> list[vectors.Json]:
     """A request for each input of a valid batch, or none if it must be cached whole."""
-    fields = loads(text_bytes(request)) if isinstance(request, Text) else plain(request)
-    inputs = fields.get("input")
-    others = (name for name, value in fields.items() if value is not None and name not in stripped)
-    if not isinstance(inputs, list | tuple) or not _INDEPENDENT.issuperset(others):
+    try:
+        fields = loads(text_bytes(request)) if isinstance(request, Text) else plain(request)
+    except (ValueError, RecursionError):  # an integer too long for json, or too deep a stack
         return []
+    inputs = fields.get("input")
+    shared = {name: v for name, v in fields.items() if name != "input" and name not in stripped}
+    if not isinstance(inputs, list | tuple) or len(inputs) > _MAX_INPUTS:
+        return []
+    for name, value in shared.items():  # each is hashed again for every input
+        is_short = isinstance(value, int | float) or (isinstance(value, str) and len(value) <= 1024)
+        if value is not None and not (name in _INDEPENDENT and is_short):
+            return []
     are_texts = all(isinstance(each, str) and each for each in inputs)
     if are_texts or all(map(_is_tokens, inputs)):
         return [{**fields, "input": each} for each in inputs]
@@ -83,7 +90,9 @@ class Batch(Exchange):
             self.found = self._as_hit()
         elif len(missing) < len(self._order):
             inputs = [self._singles[key]["input"] for key in missing]
-            self.request = _with_inputs(self._original, {**self._singles[missing[0]], "input": inputs})
+            self.request = _with_inputs(
+                self._original, {**self._singles[missing[0]], "input": inputs}
+            )
             self.is_reduced, self.is_partial = True, bool(self._items)
             self.found = self._whole._answered(None, None, self._usage())
 
@@ -117,7 +126,9 @@ class Batch(Exchange):
         body = body_of(response)
         items = vectors.split(body or b"", [len(self._singles[key]["input"]) for key in missing])
         if items is None:
-            if self.is_reduced and body and b'"embedding' in body:  # vectors, but not one to an input
+            if (
+                self.is_reduced and body and b'"embedding' in body
+            ):  # vectors, but not one to an input
                 self.ask_for_all()
                 return False
             self.cache._count_write(False)
@@ -130,14 +141,9 @@ class Batch(Exchange):
             if self.may_store and (entry := self.cache._entry(self._lookups[key], single, ttl)):
                 entries.append(entry)
         await self._store(entries, any(self._lookups[key]._replaces for key in missing))
-        if self._whole._replaces:
-            await self._retire_whole()
+        if self._whole._replaces:  # a copy that was stored whole must not outrank the new items
+            self.io.tiers.retire(key_of(self._whole))
         self.found = self._whole._answered(
             self._body() if self.is_reduced else body, response, cached_usage
         )
         return True
-
-    async def _retire_whole(self) -> None:
-        """After a refresh, a copy that was stored whole must not outrank the new items."""
-        with contextlib.suppress(RedisUnavailable):
-            await self.io.invalidate([key_of(self._whole)])

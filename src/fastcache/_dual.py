@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, TypeVar
 
 from . import _checks as checks
 from ._core import Entry
@@ -69,7 +69,11 @@ class BaseDualCache:
     async def _get_many(self, keys: Iterable[str]) -> dict[str, bytes]:
         held = {key: self._shelf.get(key) for key in _key_list(keys)}
         read = await self._read([key for key, entry in held.items() if entry is None])
-        return {key: entry.body if entry else read[key] for key, entry in held.items() if entry or key in read}
+        return {
+            key: entry.body if entry else read[key]
+            for key, entry in held.items()
+            if entry or key in read
+        }
 
     async def _set_many(self, items: Iterable[tuple[str, Value]], ttl: float | None) -> int:
         seconds = self._ttl if ttl is None else checks.seconds("ttl", ttl)
@@ -78,7 +82,7 @@ class BaseDualCache:
             if not isinstance(value, Value):
                 raise TypeError(f"value must be bytes, not {type(value).__name__}")
             entries.append(Entry(checks.key(key), bytes(value), now, now + seconds, since))
-        stored = await self._io.write(entries, "announce_if_present")
+        stored = await self._io.write(entries, True)
         self._counters.add("writes", stored)
         return stored
 
@@ -119,7 +123,6 @@ class DualCache(BaseDualCache, Blocking):
     def warm(self, keys: Iterable[str]) -> int:
         """Load keys from Redis into memory. Return how many of them memory now holds."""
         return finish(self._warm(keys))
-
 
 
 class AsyncDualCache(BaseDualCache, Awaited):

@@ -28,7 +28,9 @@ def key_of(found: Lookup) -> str:
     return found.key
 
 
-def with_entry(found: Lookup, entry: Entry | None, from_redis: bool, now: float, max_age: float | None) -> Lookup:
+def with_entry(
+    found: Lookup, entry: Entry | None, from_redis: bool, now: float, max_age: float | None
+) -> Lookup:
     """The miss as a hit, if there is an entry that is young enough."""
     if entry is None:
         return found
@@ -50,7 +52,12 @@ def body_of(response: object) -> bytes | None:
 
 class Exchange:
     def __init__(
-        self, cache: "BaseLLMCache", found: Lookup, request: Any, refresh: bool, max_age: float | None
+        self,
+        cache: "BaseLLMCache",
+        found: Lookup,
+        request: Any,
+        refresh: bool,
+        max_age: float | None,
     ) -> None:
         self.cache, self.io = cache, cache._io
         self.found = found  # the outcome so far
@@ -76,12 +83,12 @@ class Exchange:
         if lease and self.io.remote:
             self.io.remote.release_lease(lease)
 
-    async def begin(self) -> None:
+    async def begin(self, max_wait: float | None = None) -> None:
         """Look in Redis, and wait for an equal request that is already on its way."""
         if self.found.status == "miss" and not self._refresh:
             await self._search(in_redis=True)
             if not self.found.hit and not self.found.stream:
-                await self._coalesce()
+                await self._coalesce(max_wait)
         if self.found.hit:
             self.release()
 
@@ -90,33 +97,40 @@ class Exchange:
         entry = self.cache._entry(self.found, response, ttl) if self.may_store else None
         if entry:
             await self._store([entry], self.found._replaces)
-        self.found = self.found._answered(entry.body if entry else body_of(response), response, None)
+        self.found = self.found._answered(
+            entry.body if entry else body_of(response), response, None
+        )
         return True
 
-    async def _coalesce(self) -> None:
+    async def _coalesce(self, max_wait: float | None) -> None:
         flight, landed = self.cache._flights.join(key_of(self.found))
+        until = (
+            flight.deadline
+            if max_wait is None
+            else min(flight.deadline, time.monotonic() + max_wait)
+        )
         if landed:
-            await self.io.wait(landed, flight.deadline - time.monotonic())
+            await self.io.wait(landed, until - time.monotonic())
             await self._search(in_redis=True)
         else:
             self._flight = flight
             await self._search(in_redis=False)  # the last leader may have landed since we looked
-            if not self.found.hit and await self._await_lease(flight):
+            if not self.found.hit and await self._await_lease(flight, until):
                 await self._search(in_redis=True)
         if self.found.hit:
             self.cache._flights.count_coalesced()
 
-    async def _await_lease(self, flight: Flight) -> bool:
+    async def _await_lease(self, flight: Flight, until: float) -> bool:
         """Take the lease, or wait until its holder lets go. False if Redis cannot say."""
         remote, pause = self.io.remote, 0.002
         if remote is None or remote.closed or not remote.breaker.is_steady():
             return False
         self._lease = token = remote.leases.expect(flight.key, flight.deadline)
-        holder = first = await self.io.run(remote.take_lease, token)
-        while holder and holder == first != token and time.monotonic() + pause < flight.deadline:
+        holder = first = await self.io.take_lease(remote, token)
+        while holder and holder == first != token and time.monotonic() + pause < until:
             await self.io.sleep(pause)
             pause = min(2 * pause, 0.05)
-            holder = await self.io.run(remote.take_lease, token)
+            holder = await self.io.take_lease(remote, token)
         return holder is not None
 
     async def _search(self, in_redis: bool) -> None:
@@ -128,9 +142,15 @@ class Exchange:
         for found in lookups:
             if not found.hit:
                 found._since = since
-                found = with_entry(found, shelf.get(key_of(found)), False, shelf.now(), self._max_age)
+                found = with_entry(
+                    found, shelf.get(key_of(found)), False, shelf.now(), self._max_age
+                )
             results.append(found)
-        if in_redis and self.io.remote and (missing := [i for i, f in enumerate(results) if not f.hit]):
+        if (
+            in_redis
+            and self.io.remote
+            and (missing := [i for i, f in enumerate(results) if not f.hit])
+        ):
             keys = [key_of(results[i]) for i in missing]
             entries = await self.io.read(keys, self.found._scope, self.found.model)
             for i, entry in zip(missing, entries, strict=True):
@@ -142,7 +162,7 @@ class Exchange:
 
     async def _store(self, entries: list[Entry], replaces: bool) -> None:
         try:
-            stored = await self.io.write(entries, "announce" if replaces else "quietly")
+            stored = await self.io.write(entries, replaces)
         except RedisUnavailable:  # logged and counted; the caller has paid for this answer
             stored = 0
         for index in range(len(entries)):

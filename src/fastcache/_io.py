@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ._core import Entry
 from ._journal import Filter, Target
-from ._tiers import Overwrite, Tiers
+from ._tiers import Tiers
 
 if TYPE_CHECKING:
     from ._redis.remote import Remote
@@ -40,18 +40,23 @@ class BlockingIO:
             return [None] * len(keys)
         since = time.perf_counter()
         replies = await self.get(self.remote, keys)
-        return [self.remote.open(k, r, since, scope, model) for k, r in zip(keys, replies, strict=True)]
+        return [
+            self.remote.open(k, r, since, scope, model) for k, r in zip(keys, replies, strict=True)
+        ]
 
     async def get(self, remote: "Remote", keys: list[str]) -> list[bytes | None]:
         return remote.get(keys)
 
-    async def write(self, entries: Sequence[Entry], overwrite: Overwrite) -> int:
+    async def write(self, entries: Sequence[Entry], replaces: bool) -> int:
         if self.tiers.mode == "redis":
-            return await self.run(self.tiers.write, entries, overwrite)
-        return self.tiers.write(entries, overwrite)
+            return await self.run(self.tiers.write, entries, replaces)
+        return self.tiers.write(entries, replaces)
 
     async def invalidate(self, target: Target) -> int:
         return self.tiers.invalidate(target)
+
+    async def take_lease(self, remote: "Remote", token: str) -> str | None:
+        return remote.take_lease(token)
 
     async def run(self, function: Callable[..., R], *args: Any) -> R:
         """Call a function that may wait for Redis."""
@@ -79,10 +84,21 @@ class AsyncIO(BlockingIO):
         return await self.run(self.tiers.invalidate, target)
 
     async def run(self, function: Callable[..., R], *args: Any) -> R:
-        if not self.remote or self.remote.closed:
+        if not self.remote:
+            return function(*args)
+        try:
+            result = self.remote.workers.submit(function, *args)
+        except RuntimeError:  # the cache or the interpreter is closing
             return function(*args)
         # Shielded, so that a cancelled caller does not withdraw an invalidation that is queued.
-        return await asyncio.shield(asyncio.wrap_future(self.remote.workers.submit(function, *args)))
+        return await asyncio.shield(asyncio.wrap_future(result))
+
+    async def take_lease(self, remote: "Remote", token: str) -> str | None:
+        try:
+            async with asyncio.timeout(2 * remote.timeout):  # the threads may have a backlog
+                return await self.run(remote.take_lease, token)
+        except TimeoutError:
+            return None
 
     async def wait(self, signal: Signal, seconds: float) -> None:
         waiter = asyncio.wrap_future(signal)

@@ -5,18 +5,22 @@ it covers if the entry's lookup began no later than that time, or if the entry c
 its writer had not yet reached that position.
 """
 
+import array
 import functools
 import hashlib
 import math
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ._caller import tenant_of
 from ._core import Entry
 from ._fork import ForkAware
 
+K = TypeVar("K")
+
 NO_TAG = bytes(16)
 _REMEMBERED = 10_000  # keys, and as many filters
+_BUCKETS = 1 << 18
 
 
 def _tag(text: str) -> bytes:
@@ -26,7 +30,8 @@ def _tag(text: str) -> bytes:
 @functools.lru_cache(1024)
 def _short_tags(scope: str | None, model: str | None) -> "Filter":
     return Filter(
-        NO_TAG if scope is None else _tag(tenant_of(scope)), NO_TAG if model is None else _tag(model)
+        NO_TAG if scope is None else _tag(tenant_of(scope)),
+        NO_TAG if model is None else _tag(model),
     )
 
 
@@ -56,27 +61,50 @@ class Mark(NamedTuple):
         return entry.since <= self.when or entry.stamp < self.position
 
 
+def _add(marks: "OrderedDict[K, Mark]", name: K, mark: Mark) -> tuple[K, Mark] | None:
+    """Return the oldest mark if it had to make way."""
+    old = marks.pop(name, mark)
+    marks[name] = Mark(max(old.when, mark.when), max(old.position, mark.position))
+    return marks.popitem(last=False) if len(marks) > _REMEMBERED else None
+
+
 class Journal(ForkAware):
     def __init__(self) -> None:
         super().__init__()
-        self._keys = OrderedDict[str | tuple[bytes, bytes], Mark]()
-        self._filters = OrderedDict[str | tuple[bytes, bytes], Mark]()
-        self._forgotten = -math.inf  # work older than a forgotten invalidation cannot be checked
+        self._keys = OrderedDict[str, Mark]()
+        self._filters = OrderedDict[tuple[bytes, bytes], Mark]()
+        # Work older than a forgotten invalidation that may have covered it is void. For keys that
+        # is told by hash, so that a flood of them spares most other work.
+        self._forgotten_keys = array.array("d")
+        self._forgotten_filters = -math.inf
 
     def record(self, target: Target, mark: Mark) -> None:
-        marks = self._filters if isinstance(target, Filter) else self._keys
         with self.lock:
-            for name in [target] if isinstance(target, Filter) else target:
-                old = marks.pop(name, mark)
-                marks[name] = Mark(max(old.when, mark.when), max(old.position, mark.position))
-                if len(marks) > _REMEMBERED:
-                    self._forgotten = max(self._forgotten, marks.popitem(last=False)[1].when)
+            if isinstance(target, Filter):
+                if oldest := _add(self._filters, target, mark):
+                    self._forgotten_filters = max(self._forgotten_filters, oldest[1].when)
+                return
+            for key in target:
+                if forgotten := _add(self._keys, key, mark):
+                    times = self._forgotten_keys or array.array("d", [-math.inf]) * _BUCKETS
+                    bucket = hash(forgotten[0]) % _BUCKETS
+                    times[bucket], self._forgotten_keys = (
+                        max(times[bucket], forgotten[1].when),
+                        times,
+                    )
+
+    def voids_by_key(self, entry: Entry) -> bool:
+        with self.lock:
+            return (mark := self._keys.get(entry.key)) is not None and mark.voids(entry)
 
     def voids(self, entry: Entry) -> bool:
         with self.lock:
-            if entry.since <= self._forgotten:
+            if entry.since <= self._forgotten_filters or (self._keys and self.voids_by_key(entry)):
                 return True
-            if (mark := self._keys.get(entry.key)) and mark.voids(entry):
+            if (
+                self._forgotten_keys
+                and entry.since <= self._forgotten_keys[hash(entry.key) % _BUCKETS]
+            ):
                 return True
             if not self._filters:
                 return False

@@ -2,17 +2,16 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, Self
+from typing import Any
 
 from . import _checks as checks
 from ._apis import Kind
 from ._caller import Scope
 from ._core import Entry, Lookup
 from ._exchange import key_of, with_entry
-from ._io import AsyncIO, BlockingIO, finish
+from ._io import finish
 from ._lifecycle import Awaited, Blocking
 from ._llm_base import BaseLLMCache
-from ._stats import Stats
 
 
 class LLMCache(BaseLLMCache, Blocking):
@@ -58,7 +57,6 @@ class LLMCache(BaseLLMCache, Blocking):
         """Remove a tenant's answers, a model's, or those of both at once. Return how many."""
         return self._tiers.invalidate(self._filter(scope, model))
 
-
     def _read_through(self, found: Lookup, max_age: float | None) -> Lookup:
         remote = self._tiers.remote
         if remote is None or remote.breaker.is_open or not remote.start():
@@ -68,7 +66,7 @@ class LLMCache(BaseLLMCache, Blocking):
         return with_entry(found, entry, True, self._tiers.shelf.now(), max_age)
 
     def _write_through(self, entry: Entry, replaces: bool) -> bool:
-        return self._count_write(self._tiers.write([entry], "announce" if replaces else "quietly") > 0)
+        return self._count_write(self._tiers.write([entry], replaces) > 0)
 
 
 class AsyncLLMCache(BaseLLMCache, Awaited):
@@ -100,7 +98,7 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
     ) -> bool:
         if (entry := self._entry(lookup, response, ttl)) is None:
             return False
-        stored = await self._io.write([entry], "announce" if lookup._replaces else "quietly")
+        stored = await self._io.write([entry], lookup._replaces)
         return self._count_write(stored > 0)
 
     async def fetch(

@@ -1,7 +1,7 @@
 """What LLMCache and AsyncLLMCache share: their options, and every decision."""
 
 from collections.abc import Callable, Collection
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from . import _checks as checks
 from ._apis import Kind
@@ -92,10 +92,16 @@ class BaseLLMCache(Engine):
         max_age: float | None,
     ) -> Exchange:
         """The rest of the way, for a request that `_probe` did not find."""
-        if found.kind == "embed" and found.key and (singles := single_requests(request, self._stripped)):
+        if (
+            found.kind == "embed"
+            and found.key
+            and (singles := single_requests(request, self._stripped))
+        ):
 
             def probe(single: object) -> Lookup:
-                return self._probe("embed", single, found._scope, vary, False, refresh, max_age, None)
+                return self._probe(
+                    "embed", single, found._scope, vary, False, refresh, max_age, None
+                )
 
             return Batch(self, found, request, refresh, max_age, singles, probe)
         return Exchange(self, found, request, refresh, max_age)

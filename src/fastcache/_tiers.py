@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from ._redis.remote import Remote
 
 Mode = Literal["memory", "dual", "redis"]
-# How a write treats an older value, which other processes may hold.
-Overwrite = Literal["quietly", "announce", "announce_if_present"]
 
 
 class Tiers:
@@ -50,32 +48,43 @@ class Tiers:
             checks.function("clock", clock),
             for_llm,
         )
-        self.shelf = self.local.shelf
+        self.shelf, self._for_llm = self.local.shelf, for_llm
         self._counters = Counters[str]()
         self.remote: Remote | None = None
         if self.mode != "memory":
             from ._redis import remote  # redis-py is slow to import
 
-            self.remote = remote.Remote(redis, prefix, timeout, self.local, self.mode == "dual", for_asyncio)
+            self.remote = remote.Remote(
+                redis, prefix, timeout, self.local, self.mode == "dual", for_asyncio
+            )
             weakref.finalize(self, self.remote.abandon).atexit = False
 
-    def write(self, entries: Sequence[Entry], overwrite: Overwrite) -> int:
-        """Return how many were stored. Only redis mode waits for Redis, or raises."""
+    def write(self, entries: Sequence[Entry], replaces: bool) -> int:
+        """Return how many were stored. Only redis mode waits for Redis, or raises.
+
+        With `replaces`, other processes drop the values that they hold.
+        """
         remote = self.remote
-        if overwrite == "announce":  # an answer that was asked for earlier must not land later
+        if replaces and self._for_llm:  # an answer that was asked for earlier must not land later
             for entry in entries:
                 self.local.invalidate([entry.key], Mark(math.nextafter(entry.since, -math.inf)))
         if remote and self.mode == "redis":
-            return remote.write(entries, overwrite) if entries else 0
+            return remote.write(entries, replaces) if entries else 0
         if remote and not remote.start():
             return 0
         stored = 0
         for entry in entries:
             kept = self.shelf.put(entry)
             if remote and (kept or not self.local.journal.voids(entry)):
-                kept |= remote.queue.put(entry.key, entry, overwrite)
+                kept |= remote.write_later(entry, replaces)
             stored += kept
         return stored
+
+    def retire(self, key: str) -> None:
+        """Remove an entry everywhere, without waiting for Redis."""
+        self.local.invalidate([key], Mark(time.perf_counter()))
+        if self.remote and self.remote.start():
+            self.remote.remove_later(key, True)
 
     def invalidate(self, target: Target) -> int:
         """Remove entries from both tiers and every process, and return how many."""
@@ -92,7 +101,7 @@ class Tiers:
         return self.remote is None or self.remote.queue.flush(timeout)
 
     def health(self) -> Stats:
-        redis = self.remote and self.remote.health()
+        redis = self.remote.health() if self.remote else None
         return {"ok": redis is None or redis["ok"], "mode": self.mode, "redis": redis}
 
     def stats(self) -> Stats:

@@ -35,18 +35,25 @@ def split(body: bytes, weights: list[int]) -> list[Item] | None:
     try:
         outer = loads(b"".join([*outline, body[at:]]))
         data, order = outer["data"], list(range(len(weights)))
-        if outer.get("error") or len(vectors) != len(order) or [d["embedding"] for d in data] != order:
+        if (
+            outer.get("error")
+            or len(vectors) != len(order)
+            or [d["embedding"] for d in data] != order
+        ):
             return None
         by_index = {fields.get("index", position): fields for position, fields in enumerate(data)}
         usages = share(outer.get("usage"), weights)
-        return [Item(outer, by_index[i], vectors[by_index[i]["embedding"]], usages[i]) for i in order]
+        return [
+            Item(outer, by_index[i], vectors[by_index[i]["embedding"]], usages[i]) for i in order
+        ]
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
 
 
 def join(items: list[Item], usage: Any) -> bytes:
     data = [
-        {**item.fields, "index": index, "embedding": _PLACEHOLDER} for index, item in enumerate(items)
+        {**item.fields, "index": index, "embedding": _PLACEHOLDER}
+        for index, item in enumerate(items)
     ]
     outer = {**items[0].outer, "data": data}
     if usage is not None:
@@ -68,7 +75,9 @@ def share(usage: Any, weights: list[int]) -> list[Any]:
     if type(usage) not in (int, float):
         return [usage] * len(weights)
     bounds = list(itertools.accumulate(weights, initial=0))
-    cuts = [usage * b // bounds[-1] if type(usage) is int else usage * (b / bounds[-1]) for b in bounds]
+    cuts = [
+        usage * b // bounds[-1] if type(usage) is int else usage * (b / bounds[-1]) for b in bounds
+    ]
     return [end - start for start, end in itertools.pairwise(cuts)]
 
 

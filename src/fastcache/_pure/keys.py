@@ -21,7 +21,9 @@ class Planner:
 
     def plan(self, kind: Kind, request: object, scope: str, vary: object) -> Plan:
         variant = None if vary is None else pack(vary)
-        root = read(text_bytes(request)) if isinstance(request, Text) else pack(request, self.dropped)
+        root = (
+            read(text_bytes(request)) if isinstance(request, Text) else pack(request, self.dropped)
+        )
         if not isinstance(root, Members):
             raise ValueError(NOT_AN_OBJECT)
         fields = root

@@ -18,7 +18,9 @@ def _cell(uses: int, idle: int) -> int:
 
 class Policy:
     def __init__(self) -> None:
-        self.densities = [_PRIOR_RATE * g * 2 / (a + b) for g in range(1, 6) for a, b in _STEPS]
+        self.densities: list[float] = [
+            _PRIOR_RATE * g * 2 / (a + b) for g in range(1, 6) for a, b in _STEPS
+        ]
         self.hits = [0.0] * len(self.densities)
         self.exposure = [0.0] * len(self.densities)
         self.oldest = self.revised = 0
@@ -49,7 +51,9 @@ class Policy:
             start, end = _STEPS[age]
             near = (first + max(age - 1, 0), first + age, first + min(age + 1, ages - 1))
             prior = (start + end) / 2 / (_PRIOR_RATE * (group + 1))
-            rate = (sum(self.hits[n] for n in near) + 1) / (sum(self.exposure[n] for n in near) + prior)
+            rate = (sum(self.hits[n] for n in near) + 1) / (
+                sum(self.exposure[n] for n in near) + prior
+            )
             x = rate * (end - start)
             survival = 1 / (1 + x + x * x / 2)
             ticks = (end - start) * (1 + x / 2) * survival

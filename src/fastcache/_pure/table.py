@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from .policy import MAX_USES, Policy
 
@@ -112,7 +112,7 @@ class Map:
             elif use:
                 self._touch(table, item)
 
-    @_exclusive(True)
+    @_exclusive(cast(bool | None, True))
     def put(
         self, table: Table, item: Item, now: float, only_if_absent: bool = False, fence: int = 0
     ) -> bool | None:

@@ -63,7 +63,9 @@ _DECODER = json.JSONDecoder(
 
 def _check_depth(text: str) -> None:
     if text.count("[") + text.count("{") > MAX_DEPTH:
-        steps = (1 if found[0] in "[{" else -1 for found in _BRACKET.finditer(_STRING.sub("", text)))
+        steps = (
+            1 if found[0] in "[{" else -1 for found in _BRACKET.finditer(_STRING.sub("", text))
+        )
         if any(depth > MAX_DEPTH for depth in itertools.accumulate(steps)):
             raise too_deep()
 

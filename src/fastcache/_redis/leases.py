@@ -40,10 +40,17 @@ class Leases(ForkAware):
     def take(self, link: Link, token: str) -> str:
         """Take the lease if it is free, and return its holder's token."""
         holder: str = link.call("EVAL", _TAKE, 1, self._name(token), token, _LIFETIME_MS).decode()
-        with self.lock:
-            if holder == token and token in self._wanted:  # else its task was cancelled meanwhile
-                self._held.add(token)
         return holder
+
+    def is_wanted(self, token: str) -> bool:
+        return token in self._wanted
+
+    def hold(self, token: str) -> bool:
+        """Start renewing a lease. False if its request has gone on without it meanwhile."""
+        with self.lock:
+            if token in self._wanted:
+                self._held.add(token)
+            return token in self._held
 
     def forget(self, token: str) -> bool:
         """Stop renewing a lease, and return whether it is held."""

@@ -221,13 +221,15 @@ class Link(ForkAware):
         }
         if settings.cluster:
             return redis.RedisCluster(
-                startup_nodes=[redis.cluster.ClusterNode(*node) for node in settings.cluster["nodes"]],  # type: ignore[no-untyped-call]
+                startup_nodes=[
+                    redis.cluster.ClusterNode(*node) for node in settings.cluster["nodes"]
+                ],
                 address_remap=settings.cluster["address_remap"],
                 dynamic_startup_nodes=False,
                 **arguments,
             )
         if settings.service:
-            manager: Any = redis.Sentinel([], **settings.discovery)  # type: ignore[no-untyped-call]
+            manager: Any = redis.Sentinel([], **settings.discovery)
             manager.sentinels = [self._build(each, True) for each in settings.sentinels]
             self._sentinels += manager.sentinels
             return manager.master_for(settings.service, **arguments)

@@ -16,9 +16,12 @@ from .._journal import Filter, Mark, Target
 from .._local import Local
 from .link import Link, Refusal
 
+KEYS_PER_EVENT = 250
+
+# It keeps 4,096 events, or about 8 MB of large ones.
 # XTRIM comes first because a full Redis lets a script finish once it has begun to write.
 _APPEND = """
-redis.call('XTRIM', KEYS[1], 'MAXLEN', '~', 4096)
+redis.call('XTRIM', KEYS[1], 'MAXLEN', '~', math.max(128, math.min(4096, math.floor(8e6 / #ARGV[1]))))
 local now = redis.call('TIME')
 local position = now[1] * 1000000 + now[2]
 local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]
@@ -43,14 +46,20 @@ class Log(ForkAware):
     def after_fork(self) -> None:
         self._origin = secrets.token_hex(8)
 
-    def append(self, link: Link, target: Target) -> int:
-        """Tell the other processes, and return the event's position."""
+    def append(self, link: Link, target: Target, times: list[float] | None = None) -> int:
+        """Tell the other processes, and return the event's position.
+
+        `times` says when each key was replaced, so that a later write elsewhere is not voided.
+        """
         if self._position is None:
             self.catch_up(link)
         if isinstance(target, Filter):
             fields: dict[str, Any] = {"tenant": target.tenant.hex(), "model": target.model.hex()}
         else:
             fields = {"keys": target}
+        if times:
+            now = time.perf_counter()
+            fields["ages"] = [max(int((now - since) * 1e6), 0) for since in times]
         event = json.dumps({"origin": self._origin, **fields})
         return int(link.call("EVAL", _APPEND, 1, self._name, event))
 
@@ -59,7 +68,9 @@ class Log(ForkAware):
         if (position := self._position) is None:
             return
         try:
-            streams = link.call("XREAD", "BLOCK", int(seconds * 1000), "STREAMS", self._name, position)
+            streams = link.call(
+                "XREAD", "BLOCK", int(seconds * 1000), "STREAMS", self._name, position
+            )
         except Refusal as refusal:
             if "UNBLOCKED" not in str(refusal):  # which only says that the server's role changed
                 raise
@@ -115,18 +126,30 @@ class Log(ForkAware):
 
     def _apply(self, position: int, event: bytes | None, clock_held: bool) -> None:
         target: Target
+        ages = []
         try:
             fields = json.loads(event or b"")
             is_own = fields.get("origin") == self._origin
             if "keys" in fields:
                 target = [str(key) for key in fields["keys"]]
+                ages = [age / 1e6 for age in fields.get("ages", ())]
             else:
                 target = Filter(bytes.fromhex(fields["tenant"]), bytes.fromhex(fields["model"]))
-        except (ValueError, LookupError, TypeError, AttributeError):  # from a later release, perhaps
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+        ):  # from a later release, perhaps
             target, is_own = Filter(), False
         # This process applied its own event when it made it, at a time that it knows exactly.
         when = -math.inf if is_own else self._local_time(position, clock_held)
-        self._local.invalidate(target, Mark(when, position))
+        if isinstance(target, list) and len(ages) == len(target):
+            for key, age in zip(target, ages, strict=True):
+                self._local.invalidate([key], Mark(when - age, position))
+        else:
+            self._local.invalidate(target, Mark(when, position))
 
 
 def _position_of(identifier: bytes) -> int:

@@ -5,17 +5,19 @@ import threading
 import time
 from collections.abc import Callable
 
-from .._core import Entry
 from .._fork import ForkAware
-from .._tiers import Overwrite
 from .writer import Write
 
 MAX_WRITES = 50_000
 MAX_BYTES = 128 * 1024 * 1024
-MAX_REMOVALS = 100_000  # more writes are taken, without their bodies, if they replace a value
+MAX_REMOVALS = 100_000
 _BATCH_WRITES, _BATCH_BYTES = 1000, 8 * 1024 * 1024
 _GATHER_SECONDS = 0.002
 _RETRY_SECONDS = 0.25
+
+# Given writes and the leases to give up after them, it returns whether Redis took them all, or
+# None if old values may still be there.
+Send = Callable[[list[Write], list[str]], bool | None]
 
 
 def _size(write: Write | None) -> int:
@@ -25,14 +27,14 @@ def _size(write: Write | None) -> int:
 class Queue(ForkAware):
     """The last write to each key, in order.
 
-    `send(writes, leases)` returns whether Redis took them all, or None if it was not reached. A
-    write that replaces a value is not forgotten then: it waits as a removal of the old one.
+    A write that replaces a value is not forgotten when it fails or finds the queue full. It is
+    owed, as a removal of the old value, and tried again until Redis takes it.
     """
 
-    def __init__(self, send: Callable[[list[Write], list[str]], bool | None]) -> None:
+    def __init__(self, send: Send) -> None:
         super().__init__()
-        self._send: Callable[[list[Write], list[str]], bool | None] | None = send
-        self._stopping = False
+        self._send = send
+        self._stopping = self._stopped = False
         self.dropped = 0
         self.after_fork()
 
@@ -41,10 +43,11 @@ class Queue(ForkAware):
         self._changed = threading.Condition(self.lock)
         self._waiting: dict[str, Write] = {}
         self._sending: dict[str, Write] = {}
-        self._owed: dict[str, Write] = {}  # removals that wait for Redis to come back
-        self._leases: list[str] = []
-        self._bytes = self._taken = self._flushing = 0
-        self._idle, self._failed = True, False
+        self._owed: dict[str, Write] = {}
+        self._leases: dict[str, int] = {}  # each with the count of writes that must go first
+        self._bytes = self._taken = self._settled = self._flushing = 0
+        self._retry_at = 0.0
+        self._asleep = self._failed = False
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._sending) + len(self._owed)
@@ -55,45 +58,48 @@ class Queue(ForkAware):
             return False
         with self.lock:
             write = self._waiting.get(key) or self._sending.get(key) or self._owed.get(key)
-        return write is not None and write.overwrite != "quietly"
+        return write is not None and write.replaces
 
-    def put(self, key: str, entry: Entry | None, overwrite: Overwrite) -> bool:
+    def put(self, write: Write) -> bool:
+        """Return False if the queue is full."""
         with self.lock:
-            if old := self._waiting.get(key) or self._owed.pop(key, None):
-                if entry is None:
-                    return False
-                overwrite = old.overwrite if overwrite == "quietly" or old.overwrite == "announce" else overwrite
-            write = Write(key, entry, overwrite)
+            old = self._waiting.get(write.key)
+            if old and not (write.entry or write.replaces):
+                return True  # the write that is waiting will cover the damaged value
+            if self._owed.pop(write.key, None) or (old and old.replaces):
+                write = write._replace(replaces=True)
             size = self._bytes + _size(write) - _size(old)
-            if self._waiting and (size > MAX_BYTES or (not old and len(self._waiting) >= MAX_WRITES)):
-                self.dropped += entry is not None
-                if overwrite == "quietly" or (not old and len(self) >= MAX_WRITES + MAX_REMOVALS):
-                    return False
-                write, size = Write(key, None, "announce"), self._bytes - _size(old)
-            self._waiting[key], self._bytes = write, size
+            is_full = size > MAX_BYTES or (not old and len(self._waiting) >= MAX_WRITES)
+            if dropped := is_full and bool(self._waiting):
+                self.dropped += 1
+                self._failed = True
+                if old:
+                    self._waiting[write.key], self._bytes = (
+                        write.removal(),
+                        self._bytes - _size(old),
+                    )
+                else:
+                    self._owe(write)
+            else:
+                self._waiting[write.key], self._bytes = write, size
             self._wake()
-            return write.entry is not None
+            return not dropped
 
     def release(self, lease: str) -> None:
         """Give up a lease once the writes before it have landed."""
         with self.lock:
-            self._leases.append(lease)
+            self._leases[lease] = self._taken + len(self._waiting)
             self._wake()
 
-    def _wake(self) -> None:
-        if self._idle:
-            self._idle = False
-            self._changed.notify_all()
-
     def flush(self, timeout: float | None) -> bool:
-        """Wait for what is queued now. False if a write has failed since the last flush."""
+        """Wait for what is queued now. False if a write has been lost since the last flush."""
         with self.lock:
             goal = self._taken + len(self._waiting)
             self._flushing += 1
             self._changed.notify_all()
             try:
                 done = self._changed.wait_for(
-                    lambda: self._taken - len(self._sending) >= goal or self._send is None, timeout
+                    lambda: self._stopped or self._settled >= goal, timeout
                 )
             finally:
                 self._flushing -= 1
@@ -103,52 +109,64 @@ class Queue(ForkAware):
     def stop(self) -> None:
         """Have `run` send what is left and return."""
         with self.lock:
-            self._stopping = True
+            self._stopping, self._retry_at = True, 0.0
             self._changed.notify_all()
 
     def run(self) -> None:
-        reached: bool | None = True
-        while send := self._send:
-            writes, leases, is_last = self._take()
-            # Once stopping, one failure is enough: the caller is not kept waiting for more.
-            if (writes or leases) and (reached is not None or not self._stopping or not self._failed):
-                reached = send(writes, leases)
-            self._settle(writes, reached, is_last)
+        while not self._stopped:
+            writes, leases = self._take()
+            was_stopping = self._stopping
+            outcome = self._send(writes, leases) if writes or leases else True
+            with self.lock:
+                self._sending, self._settled = {}, self._taken
+                self._failed |= bool(writes) and not outcome
+                if outcome is None:
+                    self._retry_at = 0.0 if self._stopping else time.monotonic() + _RETRY_SECONDS
+                    for write in writes:
+                        self._owe(write)
+                # When stopping, one failure is enough: the caller is not kept waiting for more.
+                if self._stopping and (
+                    not (self or self._leases) or (was_stopping and outcome is None)
+                ):
+                    self.dropped += len(self._waiting)
+                    self._stopped = True
+                self._changed.notify_all()
 
-    def _take(self) -> tuple[list[Write], list[str], bool]:
+    def _owe(self, write: Write) -> None:
+        if write.replaces and (later := self._waiting.get(write.key)):
+            self._waiting[write.key] = later._replace(replaces=True)
+        elif write.replaces and len(self._owed) < MAX_REMOVALS:
+            self._owed[write.key] = write.removal()
+
+    def _owes_now(self) -> bool:
+        return bool(self._owed) and time.monotonic() >= self._retry_at
+
+    def _wake(self) -> None:
+        if self._asleep:
+            self._asleep = False
+            self._changed.notify_all()
+
+    def _take(self) -> tuple[list[Write], list[str]]:
         with self.lock:
-            if not (self._waiting or self._leases or self._stopping):
-                self._idle, retry_at = True, time.monotonic() + _RETRY_SECONDS
-                while self._idle and not self._stopping and not (self._owed and time.monotonic() >= retry_at):
-                    self._changed.wait(_RETRY_SECONDS if self._owed else None)
-            if not (self._flushing or self._stopping or self._leases or len(self._waiting) >= _BATCH_WRITES):
-                self._changed.wait(_GATHER_SECONDS)  # a batch costs the same round trips as one write
-            if not self._waiting:
+            while not (self._waiting or self._leases or self._stopping or self._owes_now()):
+                self._asleep = True
+                self._changed.wait(self._retry_at - time.monotonic() if self._owed else None)
+            self._asleep = False
+            if not (self._flushing or self._stopping or self._leases or len(self) >= _BATCH_WRITES):
+                self._changed.wait(
+                    _GATHER_SECONDS
+                )  # a batch costs the same round trips as one write
+            if self._owes_now():
                 for key in list(itertools.islice(self._owed, _BATCH_WRITES)):
-                    self._waiting[key] = self._owed.pop(key)
+                    self._sending[key] = self._owed.pop(key)
             size = 0
             for key in list(itertools.islice(self._waiting, _BATCH_WRITES)):
                 self._sending[key] = write = self._waiting.pop(key)
+                self._taken += 1
                 if (size := size + _size(write)) >= _BATCH_BYTES:
                     break
             self._bytes -= size
-            self._taken += len(self._sending)
-            leases, self._leases = self._leases, []
-            held_back = [lease for lease in leases if lease.partition(" ")[2] in self._waiting]
-            self._leases += held_back
-            is_last = self._stopping and not self._waiting and not self._owed
-            return list(self._sending.values()), [x for x in leases if x not in held_back], is_last
-
-    def _settle(self, writes: list[Write], reached: bool | None, is_last: bool) -> None:
-        with self.lock:
-            self._failed |= bool(writes) and not reached
-            if reached is None and not self._stopping:
-                for key, _, overwrite in writes:
-                    if overwrite != "quietly" and key in self._waiting:
-                        self._waiting[key] = self._waiting[key]._replace(overwrite="announce")
-                    elif overwrite != "quietly" and len(self._owed) < MAX_REMOVALS:
-                        self._owed[key] = Write(key, None, "announce")
-            self._sending = {}
-            if is_last:
-                self._send = None
-            self._changed.notify_all()
+            leases = [lease for lease, after in self._leases.items() if after <= self._taken]
+            for lease in leases:
+                del self._leases[lease]
+            return list(self._sending.values()), leases

@@ -96,7 +96,9 @@ class _Client:
         client: Any
         if settings.cluster:
             client = redis.asyncio.RedisCluster(
-                startup_nodes=[redis.asyncio.cluster.ClusterNode(*n) for n in settings.cluster["nodes"]],
+                startup_nodes=[
+                    redis.asyncio.cluster.ClusterNode(*n) for n in settings.cluster["nodes"]
+                ],
                 address_remap=settings.cluster["address_remap"],
                 dynamic_startup_nodes=False,
                 retry=once,
@@ -107,17 +109,21 @@ class _Client:
                 node.connection_kwargs.update(arguments)
                 node.connection_class = node.connection_kwargs.pop("connection_class")
         elif settings.service:
-            manager: Any = redis.asyncio.Sentinel([], **settings.discovery)  # type: ignore[no-untyped-call]
+            manager: Any = redis.asyncio.Sentinel([], **settings.discovery)
             manager.sentinels = [self._build(each, self._patience) for each in settings.sentinels]
             client = manager.master_for(settings.service, retry=once, **arguments)
         else:
-            client = redis.asyncio.Redis.from_pool(redis.asyncio.ConnectionPool(retry=once, **arguments))
+            client = redis.asyncio.Redis.from_pool(
+                redis.asyncio.ConnectionPool(retry=once, **arguments)
+            )
         self._parts.append(client)
         return client
 
     async def get(self, names: list[bytes]) -> Any:
         if self._is_cluster:
-            return await (self._client.mget_nonatomic if len(names) > 1 else self._client.mget)(names)
+            return await (self._client.mget_nonatomic if len(names) > 1 else self._client.mget)(
+                names
+            )
         pool = self._client.connection_pool
         while True:
             was_idle = bool(self._idle)
@@ -204,7 +210,9 @@ class _Reader:
             if batch.stalled < _TICKS:
                 breaker.failed(error)
         except asyncio.CancelledError:
-            if client and client is self._client:  # it may be stuck on a node that has been replaced
+            if (
+                client and client is self._client
+            ):  # it may be stuck on a node that has been replaced
                 self._client = None
                 await client.close()
             raise
@@ -235,9 +243,16 @@ class _Reader:
 class Readers(ForkAware):
     """A reader for each event loop, since an asyncio client belongs to one."""
 
-    def __init__(self, settings: Settings, breaker: Breaker, timeout: float, patience: float) -> None:
+    def __init__(
+        self, settings: Settings, breaker: Breaker, timeout: float, patience: float
+    ) -> None:
         super().__init__()
-        self.settings, self.breaker, self.timeout, self.patience = settings, breaker, timeout, patience
+        self.settings, self.breaker, self.timeout, self.patience = (
+            settings,
+            breaker,
+            timeout,
+            patience,
+        )
         self.by_loop: dict[asyncio.AbstractEventLoop, _Reader] = {}
 
     def after_fork(self) -> None:

@@ -8,6 +8,7 @@ outage.
 import atexit
 import contextlib
 import itertools
+import multiprocessing.util
 import threading
 import time
 from collections.abc import Awaitable, Iterator, Sequence
@@ -22,12 +23,11 @@ from .._fork import Counters, ForkAware
 from .._journal import Filter, Mark, Target
 from .._local import Local
 from .._stats import Stats
-from .._tiers import Overwrite
 from .breaker import Breaker, describe
 from .envelope import HEADER_SIZE, Damaged, Namespace
 from .leases import Leases
 from .link import Link, Refusal
-from .log import Log
+from .log import KEYS_PER_EVENT, Log
 from .queue import Queue
 from .reader import Readers, Replies
 from .settings import read_settings
@@ -35,18 +35,23 @@ from .writer import Write, Writer
 
 _LISTEN_SECONDS = 0.5
 _PROBE_SECONDS = 0.1
-_CHUNK = 1000
 
 
 class Remote(ForkAware):
     def __init__(
-        self, source: Any, prefix: str, timeout: float, local: Local, refills: bool, for_asyncio: bool
+        self,
+        source: Any,
+        prefix: str,
+        timeout: float,
+        local: Local,
+        refills: bool,
+        for_asyncio: bool,
     ) -> None:
         super().__init__()
         settings, patience = read_settings(source), max(timeout, 0.5)
         for each in (settings, *settings.sentinels):
             each.connection(False), each.connection(for_asyncio)  # fail now if they cannot be used
-        self._local, self._refills = local, refills
+        self._local, self._refills, self.timeout = local, refills, timeout
         self._names = Namespace(prefix)
         self._quick = Link(settings, timeout)
         self._patient = Link(settings, patience, persistent=True)
@@ -113,7 +118,7 @@ class Remote(ForkAware):
             header = self._names.open(self._names.entry(key), sealed)
         except Damaged:
             self._counters.add("damaged")
-            self.queue.put(key, None, "quietly")
+            self.remove_later(key, False)
             return None
         if header is None:
             return None
@@ -129,15 +134,23 @@ class Remote(ForkAware):
 
     # Writing
 
-    def write(self, entries: Sequence[Entry], overwrite: Overwrite) -> int:
+    def write(self, entries: Sequence[Entry], replaces: bool) -> int:
         """Write now, for redis mode, and return how many were stored."""
         if not self.is_usable():
             self._counters.add("write_errors", len(entries))
             raise RedisUnavailable("the write did not reach Redis, which is unavailable")
-        stored, error = self._send(self._quick, [Write(e.key, e, overwrite) for e in entries])
+        stored, error = self._send(
+            self._quick, [Write(e.key, e, e.since, replaces) for e in entries]
+        )
         if error:
             raise RedisUnavailable(f"the write did not reach Redis ({describe(error)})")
         return stored
+
+    def write_later(self, entry: Entry, replaces: bool) -> bool:
+        return self.queue.put(Write(entry.key, entry, entry.since, replaces))
+
+    def remove_later(self, key: str, replaces: bool) -> None:
+        self.queue.put(Write(key, None, time.perf_counter(), replaces))
 
     def _send(self, link: Link, writes: list[Write]) -> tuple[int, Exception | None]:
         errors: Sequence[Exception]
@@ -163,11 +176,17 @@ class Remote(ForkAware):
         return True if error is None else False if isinstance(error, OutOfMemoryError) else None
 
     def take_lease(self, token: str) -> str | None:
+        """Take the lease if it is free. Return its holder's token, or None if Redis cannot say."""
+        if self.breaker.is_open or not self.leases.is_wanted(token):
+            return None
         try:
-            return self.leases.take(self._quick, token)
+            holder = self.leases.take(self._quick, token)
         except Exception as error:
             self.breaker.wrote(error)
             return None
+        if holder == token and not self.leases.hold(token):
+            self.queue.release(token)
+        return holder
 
     def release_lease(self, token: str) -> None:
         if self.leases.forget(token):
@@ -180,17 +199,21 @@ class Remote(ForkAware):
         removed: set[str] = set()
         try:
             self.start()
-            for part in [target] if isinstance(target, Filter) else _chunks(iter(target)):
+            for part in (
+                [target] if isinstance(target, Filter) else _chunks(iter(target), KEYS_PER_EVENT)
+            ):
                 position = self._log.append(self._patient, part)
                 self._local.invalidate(part, mark._replace(position=position))
                 if isinstance(part, Filter):
-                    for names in _chunks(self._patient.scan(self._names.pattern)):
+                    for names in _chunks(self._patient.scan(self._names.pattern), 1000):
                         removed.update(self._unlink(self._covered(names, part)))
                 else:
                     removed.update(self._unlink(list(map(self._names.entry, part))))
         except Exception as error:
             self.breaker.wrote(error)
-            raise RedisUnavailable(f"the invalidation did not reach Redis ({describe(error)})") from None
+            raise RedisUnavailable(
+                f"the invalidation did not reach Redis ({describe(error)})"
+            ) from None
         return removed
 
     def _covered(self, names: list[bytes], target: Filter) -> list[bytes]:
@@ -198,7 +221,11 @@ class Remote(ForkAware):
         for head in heads:
             if isinstance(head, Refusal) and "WRONGTYPE" not in str(head):
                 raise head
-        return [n for n, head in zip(names, heads, strict=True) if self._names.is_covered(n, head, target)]
+        return [
+            n
+            for n, head in zip(names, heads, strict=True)
+            if self._names.is_covered(n, head, target)
+        ]
 
     def _unlink(self, names: list[bytes]) -> Iterator[str]:
         counts = self._patient.pipeline([("UNLINK", name) for name in names])
@@ -260,6 +287,8 @@ class Remote(ForkAware):
         self.workers.shutdown(wait=False)
 
     def close(self) -> None:
+        with self.lock:
+            self.closed = True
         self.workers.shutdown()
         self.abandon()
         for thread in self._threads:
@@ -268,8 +297,8 @@ class Remote(ForkAware):
         self._patient.close()
 
 
-def _chunks(items: Iterator[Any]) -> Iterator[list[Any]]:
-    while chunk := list(itertools.islice(items, _CHUNK)):
+def _chunks(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
+    while chunk := list(itertools.islice(items, size)):
         yield chunk
 
 
@@ -280,3 +309,12 @@ _running: set[Remote] = set()
 def _flush_at_exit() -> None:
     for remote in list(_running):
         remote.close()
+
+
+def _flush_when_process_ends(anchor: object = None) -> None:
+    """A child that multiprocessing forks skips atexit, and forgets its parent's finalisers."""
+    multiprocessing.util.Finalize(None, _flush_at_exit, exitpriority=0)
+
+
+_flush_when_process_ends()
+multiprocessing.util.register_after_fork(_flush_at_exit, _flush_when_process_ends)

@@ -61,10 +61,14 @@ class Settings:
             lost.append(f"the connection class {own.__name__}")
         if lost:
             kind = "an asyncio" if for_asyncio else "a blocking"
-            raise TypeError(f"redis: the cache needs {kind} connection, which cannot take {lost[0]}")
+            raise TypeError(
+                f"redis: the cache needs {kind} connection, which cannot take {lost[0]}"
+            )
         # RESP2 with no greeting: the first command on a connection costs one round trip.
         plain = {"protocol": 2, "driver_info": None}
-        return chosen, {name: value for name, value in arguments.items() if name in accepted} | plain
+        return chosen, {
+            name: value for name, value in arguments.items() if name in accepted
+        } | plain
 
 
 def _parameters(cls: type) -> set[str]:
@@ -75,7 +79,7 @@ def _parameters(cls: type) -> set[str]:
 def read_settings(source: Any) -> Settings:
     if isinstance(source, str):
         try:
-            given = redis.connection.parse_url(source.strip())  # type: ignore[no-untyped-call]
+            given = redis.connection.parse_url(source.strip())
         except ValueError:  # its message may quote a password
             raise ValueError("redis must be a valid redis://, rediss:// or unix:// URL") from None
         return Settings(given.get("connection_class", redis.Connection), given)
@@ -101,7 +105,9 @@ def read_settings(source: Any) -> Settings:
 def _of_cluster(source: Any) -> Settings:
     manager = source.nodes_manager
     # The client's own hook belongs to its topology, and sends reads to replicas.
-    given = manager.connection_kwargs | {"redis_connect_func": getattr(source, "user_on_connect_func", None)}
+    given = manager.connection_kwargs | {
+        "redis_connect_func": getattr(source, "user_on_connect_func", None)
+    }
     nodes = [*source.startup_nodes, *manager.startup_nodes.values()]
     cluster = {
         "nodes": list(dict.fromkeys((node.host, node.port) for node in nodes)),

@@ -11,19 +11,21 @@ from typing import NamedTuple
 from .._core import Entry
 from .._journal import Filter
 from .._local import Local
-from .._tiers import Overwrite
 from .envelope import Header, Namespace
 from .link import Command, Link, Refusal
-from .log import Log
+from .log import KEYS_PER_EVENT, Log
 
 _LONGEST_MS = 100 * 365 * 86_400_000
-_KEYS_PER_EVENT = 1000
 
 
 class Write(NamedTuple):
     key: str
     entry: Entry | None  # None removes the key
-    overwrite: Overwrite
+    since: float  # when the work that led to it began
+    replaces: bool  # whether other processes must drop the value that they hold
+
+    def removal(self) -> "Write":
+        return self._replace(entry=None)
 
 
 class Writer:
@@ -32,36 +34,33 @@ class Writer:
 
     def send(self, link: Link, writes: list[Write]) -> tuple[int, list[Refusal]]:
         """Return how many entries are now stored, and Redis's refusal of each that is not."""
-        voids, name = self._local.journal.voids, self._names.entry
-        refusals: list[Refusal] = []
         position = self._log.catch_up(link)
-        writes = [write for write in writes if write.entry is None or not voids(write.entry)]
-
-        tried = [write for write in writes if write.entry and write.overwrite == "announce_if_present"]
-        replies = link.pipeline([(*self._set(write, position), "NX") for write in tried])
-        stored = [write for write, reply in zip(tried, replies, strict=True) if _is_ok(reply)]
-        done = {write.key for write in stored}
-        writes = [write for write in writes if write.key not in done]
-
-        if announced := [write.key for write in writes if write.overwrite != "quietly"]:
-            for start in range(0, len(announced), _KEYS_PER_EVENT):
-                self._log.append(link, announced[start : start + _KEYS_PER_EVENT])
+        # A later invalidation of the key itself has dealt with the old value.
+        writes = [w for w in writes if not (w.entry and self._local.journal.voids_by_key(w.entry))]
+        if announced := [write for write in writes if write.replaces]:
+            for start in range(0, len(announced), KEYS_PER_EVENT):
+                part = announced[start : start + KEYS_PER_EVENT]
+                self._log.append(
+                    link, [write.key for write in part], [write.since for write in part]
+                )
             position = self._log.catch_up(link)
-        wanted = [write for write in writes if write.entry and not voids(write.entry)]
-        replies = link.pipeline([self._set(write, position) for write in wanted])
-        for write, reply in zip(wanted, replies, strict=True):
-            if isinstance(reply, Refusal):
-                refusals.append(reply)
-            else:
-                stored.append(write)
 
+        wanted = list(filter(self._is_valid, writes))
+        replies = link.pipeline([self._set(write, position) for write in wanted])
+        stored = [
+            w for w, reply in zip(wanted, replies, strict=True) if not isinstance(reply, Refusal)
+        ]
         if stored:
             self._log.catch_up(link)
-        kept = {write.key for write in stored if write.entry and not voids(write.entry)}
-        stale = {write.key for write in stored + writes if write.overwrite != "quietly" or not write.entry}
-        stale.update(write.key for write in stored)
-        link.pipeline([("UNLINK", name(key)) for key in stale - kept])
-        return len(kept), refusals
+        kept = {write.key for write in filter(self._is_valid, stored)}
+        stale = {
+            write.key for write in stored + announced + [w for w in writes if not w.entry]
+        } - kept
+        link.pipeline([("UNLINK", self._names.entry(key)) for key in stale])
+        return len(kept), [reply for reply in replies if isinstance(reply, Refusal)]
+
+    def _is_valid(self, write: Write) -> bool:
+        return write.entry is not None and not self._local.journal.voids(write.entry)
 
     def _set(self, write: Write, position: int) -> Command:
         assert write.entry
@@ -76,7 +75,3 @@ class Writer:
             *Filter.of(entry.scope, entry.model),
         )
         return "SET", name, self._names.seal(name, header, entry.body), "PX", left
-
-
-def _is_ok(reply: object) -> bool:
-    return bool(reply) and not isinstance(reply, Refusal)

@@ -19,8 +19,17 @@ Decoder = Callable[[bytes, bytes, int], bytes]  # of a body, given its coding an
 log = logging.getLogger("fastcache")
 
 # They describe the bytes of one answer, and not those of an answer that was put together.
-_OF_THE_BODY = (b"content-length", b"content-encoding", b"transfer-encoding", b"etag", b"content-digest")
-_JSON, _EVENTS = (b"content-type", b"application/json"), (b"content-type", b"text/event-stream; charset=utf-8")
+_OF_THE_BODY = (
+    b"content-length",
+    b"content-encoding",
+    b"transfer-encoding",
+    b"etag",
+    b"content-digest",
+)
+_JSON, _EVENTS = (
+    (b"content-type", b"application/json"),
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+)
 _HIT = b"cache-status", b"fastcache; hit"
 
 
@@ -52,7 +61,9 @@ class Route(NamedTuple):
     @staticmethod
     def of(kind: Kind, url: str, headers: list[Header]) -> "Route":
         """`headers` are Cache-Control and those that may change the answer."""
-        varying = sorted((pair for pair in headers if pair[0] != b"cache-control"), key=lambda p: p[0])
+        varying = sorted(
+            (pair for pair in headers if pair[0] != b"cache-control"), key=lambda p: p[0]
+        )
         vary = json.dumps([url, *([part.decode("latin-1") for part in pair] for pair in varying)])
         asked = _directives(headers)
         max_age = None
@@ -105,11 +116,15 @@ class Recording:
     ) -> None:
         headers = [(name.lower(), value) for name, value in headers]
         self._exchange, self._decode = exchange, decode
-        self._coding = b",".join(v for name, v in headers if name == b"content-encoding").strip().lower()
+        self._coding = (
+            b",".join(v for name, v in headers if name == b"content-encoding").strip().lower()
+        )
         exchange.may_store &= b"no-store" not in _directives(headers)
         # The client must not see the answer to a reduced request, only what it adds up to.
         self.must_merge = status == 200 and exchange.is_reduced
-        self.is_open = self.must_merge or (status == 200 and exchange.may_store and not exchange.found.reason)
+        self.is_open = self.must_merge or (
+            status == 200 and exchange.may_store and not exchange.found.reason
+        )
         self._limit = 16 * MAX_BYTES if self.must_merge else MAX_BYTES
         self._chunks: list[bytes] = []
         self._size = 0

@@ -69,6 +69,8 @@ class AdminApp:
         # A filter that was dropped or misread would widen the erasure.
         allowed = ("scope", "model") if action == "purge" else ()
         if len(dict(pairs)) != len(pairs) or any(n not in allowed or not v for n, v in pairs):
-            raise ValueError("purge takes scope and model, once each and not empty; clear takes nothing")
+            raise ValueError(
+                "purge takes scope and model, once each and not empty; clear takes nothing"
+            )
         removed = await (self._cache.purge(**dict(pairs)) if allowed else self._cache.clear())
         return {"removed": removed}

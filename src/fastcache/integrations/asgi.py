@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from .. import _checks as checks
 from .._caller import Scope
@@ -28,11 +28,16 @@ from ._http import (
 __all__ = ["CacheMiddleware", "Variant"]
 
 T = TypeVar("T")
-Soon = T | Awaitable[T]
+Soon: TypeAlias = Awaitable[T] | T
 
 _READ_HEADERS = frozenset(
     (b"host", b"cache-control", b"openai-beta", b"anthropic-beta", b"anthropic-version")
-) | {b"openai-organization", b"openai-project", b"anthropic-workspace-id", b"anthropic-user-profile-id"}
+) | {
+    b"openai-organization",
+    b"openai-project",
+    b"anthropic-workspace-id",
+    b"anthropic-user-profile-id",
+}
 
 
 class Variant(NamedTuple):
@@ -108,7 +113,8 @@ class CacheMiddleware:
             sampled = None
             if self._variant:
                 model = cache._probe(kind, body, scope, None, True, False, None, None).model
-                own, sampled = await _result(self._variant(asgi, model)) or Variant()
+                chosen: Variant | None = await _result(self._variant(asgi, model))
+                own, sampled = chosen or Variant()
                 vary = vary if own is None else [vary, own]
             found = cache._probe(kind, body, scope, vary, bypass, refresh, max_age, sampled)
             answer = found.body
@@ -121,7 +127,9 @@ class CacheMiddleware:
             with exchange:
                 return await self._complete(exchange, route, asgi, body, receive, send)
         cache._count(found)
-        await send({"type": "http.response.start", "status": 200, "headers": hit_headers(found, answer)})
+        await send(
+            {"type": "http.response.start", "status": 200, "headers": hit_headers(found, answer)}
+        )
         await send({"type": "http.response.body", "body": answer})
 
     def _route(self, facts: list[Any]) -> Route | None:
@@ -136,11 +144,19 @@ class CacheMiddleware:
             self._routes[tuple(facts)] = route
         return route
 
-    async def _pass_on(self, asgi: AsgiScope, body: bytes, receive: Receive, send: Send, reason: str) -> None:
+    async def _pass_on(
+        self, asgi: AsgiScope, body: bytes, receive: Receive, send: Send, reason: str
+    ) -> None:
         await self.app(asgi, io.with_request(body, receive), io.adding(bypass_status(reason), send))
 
     async def _complete(
-        self, exchange: Exchange, route: Route, asgi: AsgiScope, body: bytes, receive: Receive, send: Send
+        self,
+        exchange: Exchange,
+        route: Route,
+        asgi: AsgiScope,
+        body: bytes,
+        receive: Receive,
+        send: Send,
     ) -> None:
         verdict, reason = None, "declined"
         try:

@@ -1,9 +1,8 @@
 """Caching for the OpenAI and Anthropic SDKs, or any httpx2 client."""
 
-import collections
 import functools
 import hashlib
-from collections.abc import AsyncIterator, Iterator
+import uuid
 from typing import Any, NamedTuple
 
 import httpx2
@@ -54,14 +53,15 @@ def _digest(secrets: list[bytes]) -> str:
     return "credentials:" + hashlib.sha256(b"\n".join(tokens)).hexdigest()
 
 
-def _route(url: str, path: str, headers: tuple[Header, ...]) -> tuple[Route, str] | None:
-    if (kind := kind_of(path)) is None:
+def _route(url: str, headers: tuple[Header, ...]) -> tuple[Route, str | None] | None:
+    if (kind := kind_of(httpx2.URL(url).path)) is None:
         return None
+    headers = tuple((name.lower(), value) for name, value in headers)
     # A client sends back a provider's load-balancer cookies, so cookies count only without a key.
     secrets = [value for name, value in headers if name in _CREDENTIALS]
     secrets = secrets or [value for name, value in headers if name == b"cookie"]
     others = [pair for pair in headers if pair[0] not in (*_CREDENTIALS, b"cookie")]
-    return Route.of(kind, url, others), _digest(secrets)
+    return Route.of(kind, url, others), _digest(secrets) if secrets else None
 
 
 def _decode(body: bytes, coding: bytes, limit: int) -> bytes:
@@ -86,6 +86,10 @@ class _Transport:
     def __init__(self, cache: BaseLLMCache, upstream: Any, scope: Scope | None) -> None:
         if scope is not None:
             scope_of(scope)
+        elif getattr(upstream, "auth", None):
+            raise ValueError("upstream adds credentials that the cache cannot see, so give a scope")
+        # Without credentials in sight, they may be in a certificate or a proxy: share with nobody.
+        self._private_scope = f"transport:{uuid.uuid4()}"
         self._cache, self._upstream, self._scope = cache, upstream, scope
         self._route = functools.lru_cache(256)(_route)
 
@@ -96,16 +100,15 @@ class _Transport:
         """A hit, or the way on from a miss, or why it goes uncached. None if it is not ours."""
         if request.method != "POST":
             return None
-        lowered = ((name.lower(), value) for name, value in request.headers.raw)
-        headers = tuple([pair for pair in lowered if pair[0] not in _VOLATILE])
-        if (routed := self._route(str(request.url), request.url.path, headers)) is None:
+        headers = tuple([pair for pair in request.headers.raw if pair[0].lower() not in _VOLATILE])
+        if (routed := self._route(str(request.url), headers)) is None:
             return None
         if not isinstance(request.stream, httpx2.ByteStream):
             return "invalid"  # a body that is streamed up is not held
         route, credentials = routed
         kind, vary, bypass, refresh, max_age = route
         try:
-            body, scope = request.read(), self._scope or credentials
+            body, scope = request.read(), self._scope or credentials or self._private_scope
             found = self._cache._probe(kind, body, scope, vary, bypass, refresh, max_age, None)
             if found.hit:
                 return _answer(self._cache._count(found))
@@ -114,11 +117,13 @@ class _Transport:
             report("the lookup", error)
             return "error"
 
-    async def _complete(self, request: httpx2.Request, way: _Pending | str | None) -> httpx2.Response:
+    async def _complete(
+        self, request: httpx2.Request, way: _Pending | str | None
+    ) -> httpx2.Response:
         if isinstance(way, _Pending):
             with way.exchange as exchange:  # a stream, which outlives this, has no waiters
                 try:
-                    await exchange.begin()
+                    await exchange.begin(request.extensions.get("timeout", {}).get("read"))
                 except Exception as error:
                     report("the lookup", error)
                 else:
@@ -129,13 +134,25 @@ class _Transport:
                     return response
             way = "error"
         response = await self._send(request)
-        return response if way is None else _like(response, [*response.headers.raw, bypass_status(way)], response.stream)
+        return (
+            response
+            if way is None
+            else _like(response, [*response.headers.raw, bypass_status(way)], response.stream)
+        )
 
-    async def _forward(self, request: httpx2.Request, exchange: Exchange, route: Route) -> httpx2.Response | None:
+    async def _forward(
+        self, request: httpx2.Request, exchange: Exchange, route: Route
+    ) -> httpx2.Response | None:
         """None if the answer to a reduced batch was of no use."""
         if exchange.is_reduced:
             headers = with_body(request.headers.raw, exchange.request)
-            request = httpx2.Request("POST", request.url, headers=headers, content=exchange.request, extensions=request.extensions)
+            request = httpx2.Request(
+                "POST",
+                request.url,
+                headers=headers,
+                content=exchange.request,
+                extensions=request.extensions,
+            )
         response = await self._send(request)
         headers = [*response.headers.raw, forward_status(exchange, route)]
         recording = Recording(exchange, response.status_code, headers, _decode)
@@ -146,11 +163,17 @@ class _Transport:
         if not recording.must_merge:
             return _like(response, headers, relay)
         await relay.aclose()
-        return None if whole is None else _like(response, with_body(headers, whole), httpx2.ByteStream(whole))
+        return (
+            None
+            if whole is None
+            else _like(response, with_body(headers, whole), httpx2.ByteStream(whole))
+        )
 
 
 def _like(response: httpx2.Response, headers: list[Header], stream: Any) -> httpx2.Response:
-    return httpx2.Response(response.status_code, headers=headers, stream=stream, extensions=response.extensions)
+    return httpx2.Response(
+        response.status_code, headers=headers, stream=stream, extensions=response.extensions
+    )
 
 
 class CacheTransport(_Transport, httpx2.BaseTransport):

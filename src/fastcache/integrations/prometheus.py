@@ -57,9 +57,13 @@ class CacheCollector(Collector):
                 for group, counts in stats[f"by_{label}"].items()
                 for result, field in (("hit", "hits"), ("miss", "misses"))
             }
-            yield self._metric(CounterMetricFamily, name, f"Lookups by {label}", [label, "result"], values)
+            yield self._metric(
+                CounterMetricFamily, name, f"Lookups by {label}", [label, "result"], values
+            )
         values = {(reason,): count for reason, count in stats["by_reason"].items()}
-        yield self._metric(CounterMetricFamily, "bypasses", "Bypasses by reason", ["reason"], values)
+        yield self._metric(
+            CounterMetricFamily, "bypasses", "Bypasses by reason", ["reason"], values
+        )
 
     def _metric(
         self,

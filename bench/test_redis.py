@@ -1,0 +1,200 @@
+"""The Redis tier, on a real server on loopback."""
+
+import asyncio
+import functools
+import statistics
+import time
+
+import pytest
+import redis
+import redis.asyncio
+import workloads
+from report import Table
+from servers import HOST, Server, free_port
+from support import eventually
+
+from fastcache import AsyncLLMCache, LLMCache
+
+MANY = Table(
+    "64 tasks on Redis hits",
+    "µs per hit",
+    {"vs GET": ("GET", "fastcache"), "vs LiteLLM": ("LiteLLM", "fastcache")},
+    "4× and 8× at 1 KB",
+)
+LONE = Table(
+    "A lone Redis read", "µs per lookup", {"over GET": ("fastcache", "GET")}, "at most 1.25×"
+)
+OVERHEAD = Table(
+    "Dual mode in memory",
+    "µs per call",
+    {"over memory mode": ("dual", "memory")},
+    "a hit at most 1.1×; a miss with the breaker open at most 2×",
+)
+SPREAD = Table("Invalidation delay", "ms from the call until another cache misses", target="50 ms")
+REQUESTS = workloads.texts("small", 640)
+SIZES = {"1 KB": 1000, "100 KB": 100_000}
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def run():
+    with asyncio.Runner() as runner:
+        yield runner.run
+
+
+def fill(cache, body, requests=REQUESTS):
+    for request in requests:
+        assert cache.store(cache.lookup("chat", request, scope="a"), body)
+
+
+def stored_names(server, size):
+    with LLMCache(redis=server.url, redis_timeout=5) as cache:
+        fill(cache, workloads.answer(size))
+    return server.admin.keys("*chat*")
+
+
+def repeat(function, *args):
+    return lambda: functools.partial(function, *args)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_many_tasks(race, server, run, size):
+    from litellm.caching.redis_cache import RedisCache
+
+    names, cache = stored_names(server, SIZES[size]), AsyncLLMCache(redis=server.url, mode="redis")
+    client, lite = redis.asyncio.Redis.from_url(server.url), RedisCache(host=HOST, port=server.port)
+    keys = [f"lite:{n}" for n in range(len(names))]
+    for key in keys:
+        lite.set_cache(key, {"timestamp": 0, "response": workloads.answer(SIZES[size]).decode()})
+
+    async def ours(requests):
+        for request in requests:
+            assert (await cache.lookup("chat", request, scope="a")).body
+
+    async def theirs(get, keys):
+        for key in keys:
+            assert await get(key)
+
+    async def together(work, items):
+        await asyncio.gather(*(work(items[task::64] * 3) for task in range(64)))
+
+    works = {
+        "fastcache": (ours, REQUESTS),
+        "GET": (functools.partial(theirs, client.get), names),
+        "LiteLLM": (functools.partial(theirs, lite.async_get_cache), keys),
+    }
+    race(
+        MANY,
+        size,
+        {who: repeat(lambda w: run(together(*w)), w) for who, w in works.items()},
+        3 * 640,
+        7,
+    )
+    run(cache.close())
+
+
+@pytest.mark.parametrize("case", ["hit, 1 KB", "hit, 100 KB", "miss"])
+@pytest.mark.parametrize("flavour", ["sync", "async"])
+def test_lone_read(race, server, run, flavour, case):
+    names = stored_names(server, SIZES.get(case[5:], 1000))
+    scope, hit = ("b", False) if case == "miss" else ("a", True)
+    names = names if hit else [name + b"x" for name in names]
+    kind, library = (LLMCache, redis) if flavour == "sync" else (AsyncLLMCache, redis.asyncio)
+    cache, client = kind(redis=server.url, mode="redis"), library.Redis.from_url(server.url)
+
+    def ours():
+        for request in REQUESTS:
+            assert cache.lookup("chat", request, scope=scope).hit is hit
+
+    def bare():
+        for name in names:
+            assert bool(client.get(name)) is hit
+
+    async def ours_async():
+        for request in REQUESTS:
+            assert (await cache.lookup("chat", request, scope=scope)).hit is hit
+
+    async def bare_async():
+        for name in names:
+            assert bool(await client.get(name)) is hit
+
+    pair = (
+        (ours, bare)
+        if flavour == "sync"
+        else (lambda: run(ours_async()), lambda: run(bare_async()))
+    )
+    race(
+        LONE,
+        f"{flavour} {case}",
+        {"fastcache": repeat(pair[0]), "GET": repeat(pair[1])},
+        len(names),
+    )
+    run(cache.close()) if flavour == "async" else cache.close()
+
+
+@pytest.mark.parametrize("case", ["hit", "miss, breaker open", "store"])
+@pytest.mark.parametrize("flavour", ["sync", "async"])
+def test_dual_mode(race, server, run, flavour, case):
+    kind, body = LLMCache if flavour == "sync" else AsyncLLMCache, workloads.answer()
+    url = f"redis://{HOST}:{free_port()}" if "open" in case else server.url
+    caches = {"dual": kind(redis=url), "memory": kind()}
+
+    def settle(result):
+        return result if flavour == "sync" else run(result)
+
+    def contender(cache):
+        lookups = [settle(cache.lookup("chat", request, scope="a")) for request in REQUESTS]
+        assert case != "hit" or all(settle(cache.store(found, body)) for found in lookups)
+
+        def blocking():
+            for found, request in zip(lookups * 5, REQUESTS * 5, strict=True):
+                cache.store(found, body) if case == "store" else cache.lookup(
+                    "chat", request, scope="a"
+                )
+
+        async def awaited():
+            for found, request in zip(lookups * 5, REQUESTS * 5, strict=True):
+                await (
+                    cache.store(found, body)
+                    if case == "store"
+                    else cache.lookup("chat", request, scope="a")
+                )
+
+        def prepare():
+            settle(caches["dual"].flush())
+            return blocking if flavour == "sync" else lambda: run(awaited())
+
+        return prepare
+
+    contenders = {name: contender(cache) for name, cache in caches.items()}
+    assert caches["dual"].stats()["redis"]["available"] is ("open" not in case)
+    race(OVERHEAD, f"{flavour} {case}", contenders, 5 * len(REQUESTS), 25)
+    settle(caches["dual"].close())
+
+
+@pytest.mark.parametrize("others", [0, 90_000])
+@pytest.mark.parametrize("how", ["invalidate", "purge"])
+def test_invalidation_delay(server, how, others):
+    with LLMCache(redis=server.url) as one, LLMCache(redis=server.url) as other:
+        small = workloads.answer(600)
+        for n in range(others):
+            other.store(other.lookup("chat", workloads.chat(n), scope=f"t{n % 100}"), small)
+        other.flush()
+        for names in iter(lambda: server.admin.keys("*chat*")[:50_000], []):
+            server.admin.unlink(*names)  # so that the time is not that of the caller's SCAN
+        delays = []
+        for request in REQUESTS[:9]:
+            fill(other, workloads.answer(), [request])
+            other.flush()
+            start = time.perf_counter()
+            one.purge(scope="a") if how == "purge" else one.invalidate("chat", request, scope="a")
+            eventually(lambda request=request: not other.lookup("chat", request, scope="a").hit)
+            delays.append(1000 * (time.perf_counter() - start))
+            time.sleep(0.1)
+    SPREAD.add(f"{how}, {others:,} other entries in memory", "median", statistics.median(delays))
+    SPREAD.add(f"{how}, {others:,} other entries in memory", "worst", max(delays))
