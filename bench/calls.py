@@ -82,8 +82,16 @@ def llm_cache(label: str, cache: Any, settle: Callable[[Any], Any]) -> None:
         ("`lookup`, bypass", lambda r: cache.lookup("chat", r, scope="a"), [sampled]),
         ("`fetch`, hit", lambda r: cache.fetch("chat", r, len, scope="a"), SMALL[:100]),
         ("`fetch`, bypass", lambda r: cache.fetch("chat", r, lambda _: BODY, scope="a"), [sampled]),
-        ("`store`, bytes", lambda f: cache.store(f, BODY), [settle(cache.lookup("chat", SMALL[0], scope="b"))]),
-        ("`store`, dict", lambda f: cache.store(f, value), [settle(cache.lookup("chat", SMALL[0], scope="b"))]),
+        (
+            "`store`, bytes",
+            lambda f: cache.store(f, BODY),
+            [settle(cache.lookup("chat", SMALL[0], scope="b"))],
+        ),
+        (
+            "`store`, dict",
+            lambda f: cache.store(f, value),
+            [settle(cache.lookup("chat", SMALL[0], scope="b"))],
+        ),
         ("`purge` among 2,000", lambda _: cache.purge(scope="c"), [None]),
         ("`invalidate`", lambda r: cache.invalidate("chat", r, scope="c"), SMALL),
         ("`fetch`, miss", lambda r: cache.fetch("chat", r, lambda _: BODY, scope="a"), fresh),
@@ -98,9 +106,16 @@ def answers() -> None:
     measure("`Lookup.json`", lambda _: found.json())
     measure("`Lookup.usage`", lambda _: found.usage)
     measure("`stats`", lambda _: cache.stats())
-    chunks = [{"choices": [{"index": 0, "delta": {"content": word}}]} for word in workloads.ENGLISH[:500]]
-    chunks.append({"choices": [{"index": 0, "finish_reason": "stop"}], "usage": {"total_tokens": 9}})
-    stream = b"".join(b"data: %b\n\n" % workloads.as_text(json.loads(BODY) | c | {"usage": c.get("usage")}) for c in chunks)
+    chunks = [
+        {"choices": [{"index": 0, "delta": {"content": word}}]} for word in workloads.ENGLISH[:500]
+    ]
+    chunks.append(
+        {"choices": [{"index": 0, "finish_reason": "stop"}], "usage": {"total_tokens": 9}}
+    )
+    stream = b"".join(
+        b"data: %b\n\n" % workloads.as_text(json.loads(BODY) | c | {"usage": c.get("usage")})
+        for c in chunks
+    )
     stream, request = stream + b"data: [DONE]\n\n", workloads.chat("hi", stream=True)
     missed = cache.lookup("chat", request, scope="a")
     measure("`store`, a stream of 500 events", lambda _: cache.store(missed, stream))
@@ -109,7 +124,11 @@ def answers() -> None:
     vectors = [{"index": n, "embedding": [0.012345678] * 1536} for n in range(64)]
     body = workloads.as_text({"data": vectors, "usage": {"total_tokens": 64}})
     batches = ({"input": [f"{n} {i}" for i in range(64)]} for n in itertools.count())
-    measure("`fetch`, 64 new embeddings", lambda r: cache.fetch("embed", r, lambda _: body, scope="a"), batches)
+    measure(
+        "`fetch`, 64 new embeddings",
+        lambda r: cache.fetch("embed", r, lambda _: body, scope="a"),
+        batches,
+    )
     embedded = cache.fetch("embed", {"input": [f"0 {i}" for i in range(64)]}, len, scope="a")
     measure("`Lookup.usage` of 64 embeddings", lambda _: embedded.usage["total_tokens"])
 

@@ -29,12 +29,17 @@ GROWTH = Table(
 @pytest.mark.parametrize("core", ["compiled", "fallback"])
 def test_every_call(core):
     environment = os.environ | {"FASTCACHE_PURE": str(int(core == "fallback"))}
-    printed = subprocess.check_output([sys.executable, Path(__file__).with_name("calls.py")], env=environment)
+    printed = subprocess.check_output(
+        [sys.executable, Path(__file__).with_name("calls.py")], env=environment
+    )
     for name, micros in json.loads(printed).items():
         CALLS.add(name, core, micros)
 
 
-@pytest.mark.parametrize(("name", "form"), [(n, f) for n in SHAPES for f in ("value", "text")] + [(n, "text") for n in TEXTS])
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [(n, f) for n in SHAPES for f in ("value", "text")] + [(n, "text") for n in TEXTS],
+)
 def test_growth(race, name, form):
     lookup, contenders = LLMCache(cache_sampled=True).lookup, {}
     for size in (100_000, 1_000_000):

@@ -16,12 +16,13 @@ from .tape cimport OBJECT, Node, is_string, tag_of
 from .workspace cimport Workspace, borrow, give_back
 from .writer cimport CHECK_NAMES, KEEP_PROPERTIES, string_of, write
 
-import functools
 import operator
+from functools import reduce
 
 from fastcache import _apis
 from fastcache._caller import scope_of
 from fastcache._errors import NOT_AN_OBJECT
+from fastcache._ext.matcher import matcher_of
 from fastcache._options import Options
 
 cdef tuple KINDS = _apis.KINDS
@@ -57,12 +58,12 @@ cdef inline uint8_t* put(uint8_t* out, const char* text) noexcept:
 cdef class Planner:
     def __cinit__(self, options):
         self.rules = tuple([
-            tuple([(reason, Matcher(pattern)) for reason, pattern in options.rules(api)])
+            tuple([(reason, matcher_of(pattern)) for reason, pattern in options.rules(api)])
             for api in _apis.APIS.values()
         ])
         self.owners = []
         for i, api in enumerate(_apis.APIS.values()):
-            self.owners.append(Matcher(functools.reduce(operator.or_, dict(options.rules(api)).values())))
+            self.owners.append(matcher_of(reduce(operator.or_, dict(options.rules(api)).values())))
             self.any_rule[i] = &(<Matcher>self.owners[i]).rule
         self.dropped = NamesOwner(options.dropped)
         self.stripped = NamesOwner(options.stripped(False))

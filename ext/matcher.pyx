@@ -11,6 +11,8 @@ from .tape cimport (
     tag_of, unit_at, unit_size,
 )
 
+import functools
+
 cdef enum:  # in the order of fastcache._patterns.Op
     PRESENT, FILLED, FALSE, ZERO, NOT_NEGATIVE, ONE_OF, STARTS, HAS, SOME, ANYWHERE, ANY, ALL, NOT
 
@@ -21,7 +23,7 @@ cdef class Matcher:
         cdef Rule* rule = &self.rule
         assert len(pattern.words) <= 64
         self.words = NamesOwner(pattern.words)
-        self.parts = [Matcher(each) for each in pattern.parts]
+        self.parts = [matcher_of(each) for each in pattern.parts]
         rule.op, rule.words = pattern.op, &self.words.names
         rule.parts = <Rule**>calloc(len(self.parts) + 1, sizeof(Rule*))
         if rule.parts == NULL:
@@ -34,6 +36,9 @@ cdef class Matcher:
 
     def __dealloc__(self):
         free(self.rule.parts)
+
+
+matcher_of = functools.cache(Matcher)  # the patterns are few, and share their parts
 
 
 cdef int matches(Rule* rule, Node node, Node overrides) except -1:

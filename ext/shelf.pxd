@@ -10,6 +10,7 @@ from .table cimport Map, Table
 cdef class Entry:
     cdef readonly str key, scope, model
     cdef readonly bytes body
+    cdef public bytes usage
     cdef readonly int64_t tokens
     cdef readonly double created, deadline, since, stamp
 

@@ -237,9 +237,10 @@ FC_AVX2 size_t fc_copy_avx2(uint8_t *dst, const uint8_t *src, size_t n, uint64_t
 }
 #endif
 
-static inline uint8_t *fc_escape(uint8_t *dst, const uint8_t *src, size_t n) {
+/* `sparse` is a hint that there is little to escape, where branches are cheaper than none. */
+static inline uint8_t *fc_escape(uint8_t *dst, const uint8_t *src, size_t n, int sparse) {
 #ifdef FC_AVX2
-    if (__builtin_cpu_supports("avx512vbmi2")) return fc_escape_avx512(dst, src, n);
+    if (!sparse && __builtin_cpu_supports("avx512vbmi2")) return fc_escape_avx512(dst, src, n);
     if (__builtin_cpu_supports("avx2")) return fc_escape_avx2(dst, src, n);
 #endif
     return fc_escape_loop(dst, src, n, fc_special64);

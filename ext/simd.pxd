@@ -12,5 +12,5 @@ cdef extern from "simd.h" nogil:
     uint64_t fc_special16(uint8_t* dst, const uint8_t* src)
     uint64_t fc_high16(const uint8_t* src)
     uint8_t* fc_put_escape(uint8_t* dst, uint8_t c)
-    uint8_t* fc_escape(uint8_t* dst, const uint8_t* src, size_t n)
+    uint8_t* fc_escape(uint8_t* dst, const uint8_t* src, size_t n, bint sparse)
     size_t fc_copy_canonical(uint8_t* dst, const uint8_t* src, size_t n, uint64_t* high)

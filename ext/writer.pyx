@@ -106,7 +106,7 @@ cdef inline uint8_t* write_string(Writer* w, uint8_t* out, Node node) except NUL
         memcpy(out, node + HEADER, size_of(node))
         out += size
     else:
-        out = fc_escape(out, node + HEADER, size)
+        out = fc_escape(out, node + HEADER, size, False)
     out[0] = b'"'
     return out + 1
 
@@ -116,7 +116,8 @@ cdef uint8_t* write_long_string(Writer* w, uint8_t* out, Node node) except NULL:
     cdef const uint8_t* data = node + HEADER
     cdef size_t count, left = size_of(node)
     cdef uint8_t utf8[4 * CHUNK + SLACK]
-    cdef uint8_t* end
+    cdef Node source, end, start
+    cdef bint sparse = False
     out = reserve(w.text, out, 0)
     out[0] = b'"'
     out += 1
@@ -129,15 +130,15 @@ cdef uint8_t* write_long_string(Writer* w, uint8_t* out, Node node) except NULL:
         count = min(left, CHUNK * unit_size(tag))
         out = reserve(w.text, within_limit(w, out), 6 * CHUNK)
         if tag == UTF8:
-            out = fc_escape(out, data, count)
+            source, end = data, data + count
+        elif tag == LATIN1:
+            source, end = utf8, encode(utf8, data, 1, count)
+        elif tag == UCS2:
+            source, end = utf8, encode(utf8, data, 2, count // 2)
         else:
-            if tag == LATIN1:
-                end = encode(utf8, data, 1, count)
-            elif tag == UCS2:
-                end = encode(utf8, data, 2, count // 2)
-            else:
-                end = encode(utf8, data, 4, count // 4)
-            out = fc_escape(out, utf8, end - utf8)
+            source, end = utf8, encode(utf8, data, 4, count // 4)
+        start, out = out, fc_escape(out, source, end - source, sparse)
+        sparse = out - start < end - source + 4
         data += count
         left -= count
     out[0] = b'"'

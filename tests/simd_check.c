@@ -26,7 +26,7 @@ static void check_escape(size_t n) {
         if (is_special(in[i])) end = fc_put_escape(end, in[i]);
         else *end++ = in[i];
     }
-    assert(fc_escape(out, in, n) - out == end - expected && !memcmp(out, expected, end - expected));
+    assert(fc_escape(out, in, n, rand() % 2) - out == end - expected && !memcmp(out, expected, end - expected));
 }
 
 static void check_copy(size_t n) {

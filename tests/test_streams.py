@@ -59,6 +59,12 @@ def test_framing_and_endings(cache, body, stored):
     assert put(cache, STREAM, body) is stored
 
 
+def test_a_streams_usage_is_a_fresh_object_each_time(cache):
+    put(cache, STREAM, b'data: {"usage": {"total_tokens": 7}}\n\n' + WHOLE)
+    for _ in "123":
+        assert cache.lookup("chat", STREAM, scope="a").usage.pop("total_tokens") == 7
+
+
 def test_no_recorded_stream_is_stored_when_cut_short(cache):
     for each in recorded():
         body = each["response"].encode()

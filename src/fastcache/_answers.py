@@ -1,12 +1,14 @@
 """What a Lookup derives from its body. Both cores use this."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ._apis import APIS
-from ._codec import loads
+from ._codec import dumps, loads
 from ._streams import assemble
+from ._vectors import outline
 
 if TYPE_CHECKING:
     from ._pure.lookup import Lookup
@@ -23,11 +25,20 @@ def json_of(found: "Lookup") -> Any:
 
 
 def usage_of(found: "Lookup") -> dict[str, Any] | None:
+    """Billing reads this on every hit, so it skips vectors, and reads a stream only once."""
+    entry, answer = found._entry, None
+    if entry and entry.usage:
+        answer = {"usage": loads(entry.usage)}
+    elif found.kind == "embed" and found.body:
+        with contextlib.suppress(ValueError):
+            answer = outline(found.body)[0]
     try:
-        answer = json_of(found)
+        answer = answer or json_of(found)
     except ValueError:
         return None
     usage = answer.get("usage") if isinstance(answer, dict) else None
+    if entry and found.stream and not entry.usage:
+        entry.usage = dumps(usage)
     return usage if isinstance(usage, dict) else None
 
 

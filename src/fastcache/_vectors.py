@@ -22,18 +22,21 @@ class Item(NamedTuple):
     usage: Any
 
 
-def split(body: bytes, weights: list[int]) -> list[Item] | None:
-    """The answer's items in input order, or None unless there is exactly one for each weight."""
-    view, outline, vectors, at = memoryview(body), [], list[memoryview](), 0
+def outline(body: bytes) -> tuple[Any, list[memoryview]]:
+    """The answer with a number in the place of each vector, and the vectors by that number."""
+    view, parts, vectors, at = memoryview(body), [], list[memoryview](), 0
     while found := _VECTOR.search(body, at):
         start = found.end()
-        outline += [body[at:start], b"%d" % len(vectors)]
-        at = body.find(b"]" if body[start] == ord("[") else b'"', start + 1) + 1
-        if not at:
-            return None
+        parts += [body[at:start], b"%d" % len(vectors)]
+        at = body.index(b"]" if body[start] == ord("[") else b'"', start + 1) + 1
         vectors.append(view[start:at])
+    return loads(b"".join([*parts, body[at:]])), vectors
+
+
+def split(body: bytes, weights: list[int]) -> list[Item] | None:
+    """The answer's items in input order, or None unless there is exactly one for each weight."""
     try:
-        outer = loads(b"".join([*outline, body[at:]]))
+        outer, vectors = outline(body)
         data, order = outer["data"], list(range(len(weights)))
         if (
             outer.get("error")

@@ -11,7 +11,7 @@ from .table import Item, Map, Table
 
 @dataclass(slots=True, eq=False, repr=False)
 class Entry:
-    """A stored answer. It is never changed."""
+    """A stored answer. Only `usage` is ever changed."""
 
     key: str
     body: bytes
@@ -22,6 +22,7 @@ class Entry:
     tokens: int = 0
     scope: str | None = None
     model: str | None = None
+    usage: bytes | None = None  # as JSON, kept once it has been dug out of a stream
 
 
 class Shelf:
