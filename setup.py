@@ -28,6 +28,7 @@ def extensions() -> list[Extension]:
         (package / "__init__.py").touch()
     flags = [] if sys.platform == "win32" else ["-O3", "-g0"]
     sanitize = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
+    sanitize.append("-fno-sanitize=pointer-overflow")  # Cython's own call wrappers add 0 to NULL
     link_flags = sanitize if switch("SANITIZE") else []
     modules = [
         Extension(
