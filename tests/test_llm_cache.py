@@ -46,6 +46,7 @@ def test_big_integers_in_an_answer_stay_exact(cache):
     response = json.loads(answer()) | {"n": 2**70 + 1}
     assert put(cache, chat(), response)
     assert cache.lookup("chat", chat(), scope="a").json() == response
+    assert cache.fetch("chat", chat("bare"), lambda _: b"%d" % 3**50, scope="a").json() == 3**50
 
 
 @both_forms

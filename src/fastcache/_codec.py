@@ -17,7 +17,7 @@ _LONG_INTEGER = b" " + b"0" * 19
 
 
 def loads(data: bytes) -> Any:
-    if orjson is None or _LONG_INTEGER in data.translate(_SHAPE):
+    if orjson is None or data[:1] != b"{" or _LONG_INTEGER in data.translate(_SHAPE):
         return json.loads(data)
     return orjson.loads(data)
 
