@@ -66,7 +66,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         page = ROOT / "docs" / "benchmarks.md"
         text = page.read_text()
         for name, table in TABLES.items():
-            section = re.compile(rf"^### {re.escape(name)}\n.*?(?=\n\n#|\n*\Z)", re.M | re.S)
+            section = re.compile(rf"^### {re.escape(name)}$.*?(?=\n+#|\n*\Z)", re.M | re.S)
             text, count = section.subn(table.markdown().replace("\\", "\\\\"), text)
             assert count == 1, f"docs/benchmarks.md needs one heading for {name}"
         page.write_text(text)

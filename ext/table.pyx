@@ -14,7 +14,7 @@ cimport cython
 from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, realloc
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from .policy cimport (
@@ -29,6 +29,7 @@ from .sync cimport (
     FC_STRIPES, fc_acquire, fc_acquire_read, fc_acquire_write, fc_add, fc_peek, fc_poke,
     fc_release, fc_release_read, fc_stripe,
 )
+from .trash cimport Trash, empty_trash, make_room, open_trash, throw_away
 
 cdef extern from *:
     object fc_steal "(PyObject*)" (PyObject* reference)  # takes over a reference that we own
@@ -42,46 +43,9 @@ cdef enum:
     SWEPT_PER_WRITE = 2
     NO_VICTIM = 0x7FFFFFFF
 
-cdef struct Trash:
-    PyObject** references
-    size_t count, capacity
-    PyObject* first[16]
-
 cdef struct Victim:
     Shard* shard
     uint32_t position, hash, worth
-
-
-cdef inline void open_trash(Trash* trash) noexcept:
-    trash.references, trash.count, trash.capacity = trash.first, 0, 16
-
-
-cdef inline int make_room(Trash* trash, size_t items) noexcept:
-    cdef size_t capacity = 2 * (trash.count + items)
-    cdef bint inline = trash.references == trash.first
-    if trash.count + 2 * items <= trash.capacity:
-        return True
-    grown = <PyObject**>realloc(NULL if inline else trash.references, capacity * sizeof(PyObject*))
-    if grown == NULL:
-        return False
-    if inline:
-        memcpy(grown, trash.first, sizeof(trash.first))
-    trash.references, trash.capacity = grown, capacity
-    return True
-
-
-cdef inline void throw_away(Trash* trash, Item* item) noexcept:
-    trash.references[trash.count] = item.key
-    trash.references[trash.count + 1] = item.value
-    trash.count += 2
-
-
-cdef inline void empty_trash(Trash* trash) noexcept:
-    cdef size_t i
-    for i in range(trash.count):
-        Py_XDECREF(trash.references[i])
-    if trash.references != trash.first:
-        free(trash.references)
 
 
 cdef inline Shard* shard_of(Table* table, uint64_t hash) noexcept:

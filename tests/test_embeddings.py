@@ -134,6 +134,18 @@ def test_an_error_is_passed_on_and_a_wrong_count_is_asked_again(cache):
     assert (sent, cache.stats()["entries"]) == ([["b", "c"], ["a", "b", "c"]], 1)
 
 
+def test_an_answer_of_another_shape_is_kept_whole_unless_it_is_short(cache):
+    for response, expected in [
+        ({"embeddings": [[1], [2]]}, "hit"),
+        ({"data": [{"embedding": [1]}]}, "miss"),
+    ]:
+        request = {"input": [expected, "b"]}
+        statuses = [
+            cache.fetch("embed", request, lambda _, r=response: r, scope="a").status for _ in "12"
+        ]
+        assert statuses == ["miss", expected]
+
+
 def test_items_come_from_redis_in_one_round_trip(server):
     inputs = list(map(str, range(50)))
     with LLMCache(redis=server.url, redis_timeout=5) as one:

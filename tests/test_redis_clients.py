@@ -1,6 +1,7 @@
 """URLs and clients that are handed in: standalone, TLS, Cluster and Sentinel."""
 
 import asyncio
+import shutil
 import subprocess
 import time
 
@@ -41,6 +42,7 @@ def test_a_client_lends_only_its_settings(make, server, library):
     assert not client.connection_pool._available_connections
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
 def test_tls_and_unix_sockets(make, library, tmp_path):
     key, certificate, port = tmp_path / "key", tmp_path / "certificate", free_port()
     command = (
@@ -62,6 +64,10 @@ def test_tls_and_unix_sockets(make, library, tmp_path):
             by_url,
             make(library.Redis(host=HOST, port=port, ssl=True, ssl_ca_certs=str(certificate))),
         )
+        for _ in range(10):
+            fresh = make(f"rediss://{HOST}:{port}?ssl_ca_certs={certificate}")
+            assert (status(fresh, chat()), fresh.stats()["redis"]["errors"]) == ("miss", 0)
+        assert by_url.stats()["redis"]["errors"] == 0
         assert not make(f"rediss://{HOST}:{port}").health()["ok"]  # it is not trusted
 
 
@@ -95,6 +101,17 @@ def test_cluster(make, library, nodes):
     assert other.get_many(values) == values
     assert (one.delete_many(list(values)[:50]), one.clear()) == (50, 150)
     eventually(lambda: other.get_many(values) == {})
+
+
+def test_a_url_that_names_a_cluster_node_is_reported_once(make, nodes, caplog):
+    cache = make(nodes[0].url)
+    for n in range(30):
+        assert put(cache, chat(n))
+    assert cache.health()["redis"]["error"].startswith("ClusterCrossSlot")
+    assert sum("unavailable" in record.message for record in caplog.records) == 1
+    cache.close()
+    for node in nodes:
+        node.admin.flushall()
 
 
 def test_a_hung_cluster(make, library, nodes):

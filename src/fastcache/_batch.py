@@ -21,7 +21,7 @@ _MAX_INPUTS = 2048
 def single_requests(request: Any, stripped: Collection[str]) -> list[vectors.Json]:
     """A request for each input of a valid batch, or none if it must be cached whole."""
     try:
-        fields = loads(text_bytes(request)) if isinstance(request, Text) else plain(request)
+        fields = _fields(request)
     except (ValueError, RecursionError):  # an integer too long for json, or too deep a stack
         return []
     inputs = fields.get("input")
@@ -34,22 +34,26 @@ def single_requests(request: Any, stripped: Collection[str]) -> list[vectors.Jso
             return []
     are_texts = all(isinstance(each, str) and each for each in inputs)
     if are_texts or all(map(_is_tokens, inputs)):
-        return [{**fields, "input": each} for each in inputs]
+        return [{**shared, "input": each} for each in inputs]
     return []
+
+
+def _fields(request: Any) -> Any:
+    return loads(text_bytes(request)) if isinstance(request, Text) else plain(request)
 
 
 def _is_tokens(value: object) -> bool:
     return isinstance(value, list | tuple) and set(map(type, value)) == {int}
 
 
-def _with_inputs(request: Any, fields: vectors.Json) -> Any:
+def _with_inputs(request: Any, inputs: list[Any]) -> Any:
     """The reduced request, in the form that the caller gave."""
-    if isinstance(request, Text):
-        text = dumps(fields)
-        return text.decode() if isinstance(request, str) else type(request)(text)
-    if isinstance(request, Mapping):
-        return fields
-    return request.model_copy(update={"input": fields["input"]})
+    if not isinstance(request, Text | Mapping):
+        return request.model_copy(update={"input": inputs})
+    fields = {**_fields(request), "input": inputs}
+    if isinstance(request, str):
+        return dumps(fields).decode()
+    return fields if isinstance(request, Mapping) else type(request)(dumps(fields))
 
 
 class Batch(Exchange):
@@ -90,9 +94,7 @@ class Batch(Exchange):
             self.found = self._as_hit()
         elif len(missing) < len(self._order):
             inputs = [self._singles[key]["input"] for key in missing]
-            self.request = _with_inputs(
-                self._original, {**self._singles[missing[0]], "input": inputs}
-            )
+            self.request = _with_inputs(self._original, inputs)
             self.is_reduced, self.is_partial = True, bool(self._items)
             self.found = self._whole._answered(None, None, self._usage())
 
@@ -126,14 +128,16 @@ class Batch(Exchange):
         body = body_of(response)
         items = vectors.split(body or b"", [len(self._singles[key]["input"]) for key in missing])
         if items is None:
-            if (
-                self.is_reduced and body and b'"embedding' in body
-            ):  # vectors, but not one to an input
-                self.ask_for_all()
+            if self.is_reduced and body and b'"embedding' in body:
+                self.ask_for_all()  # it has vectors, but not one to each input
                 return False
-            self.cache._count_write(False)
-            self.found = self._whole._answered(body, response, None)
-            return True
+            # An answer of another shape may be kept whole, but not one that is short of vectors.
+            self.may_store &= not self.is_reduced and vectors.count(body) in (
+                None,
+                len(self._order),
+            )
+            self.found = self._whole
+            return await super().finish(response, ttl)
         entries = []
         for key, item in zip(missing, items, strict=True):
             self._items[key] = item

@@ -10,6 +10,7 @@
             await exchange.finish(response, ttl)
 """
 
+import math
 import time
 from typing import TYPE_CHECKING, Any, Self
 
@@ -97,18 +98,13 @@ class Exchange:
         entry = self.cache._entry(self.found, response, ttl) if self.may_store else None
         if entry:
             await self._store([entry], self.found._replaces)
-        self.found = self.found._answered(
-            entry.body if entry else body_of(response), response, None
-        )
+        body = entry.body if entry else body_of(response)
+        self.found = self.found._answered(body, response, None)
         return True
 
     async def _coalesce(self, max_wait: float | None) -> None:
         flight, landed = self.cache._flights.join(key_of(self.found))
-        until = (
-            flight.deadline
-            if max_wait is None
-            else min(flight.deadline, time.monotonic() + max_wait)
-        )
+        until = min(flight.deadline, time.monotonic() + (max_wait or math.inf))
         if landed:
             await self.io.wait(landed, until - time.monotonic())
             await self._search(in_redis=True)
@@ -141,16 +137,11 @@ class Exchange:
         shelf, since, results = self.io.tiers.shelf, time.perf_counter(), []
         for found in lookups:
             if not found.hit:
-                found._since = since
-                found = with_entry(
-                    found, shelf.get(key_of(found)), False, shelf.now(), self._max_age
-                )
+                found._since, entry = since, shelf.get(key_of(found))
+                found = with_entry(found, entry, False, shelf.now(), self._max_age)
             results.append(found)
-        if (
-            in_redis
-            and self.io.remote
-            and (missing := [i for i, f in enumerate(results) if not f.hit])
-        ):
+        missing = [index for index, found in enumerate(results) if not found.hit]
+        if missing and in_redis and self.io.remote:
             keys = [key_of(results[i]) for i in missing]
             entries = await self.io.read(keys, self.found._scope, self.found.model)
             for i, entry in zip(missing, entries, strict=True):

@@ -53,6 +53,14 @@ def split(body: bytes, weights: list[int]) -> list[Item] | None:
         return None
 
 
+def count(body: bytes | None) -> int | None:
+    """The number of items in an answer, if it has OpenAI's list of them."""
+    try:
+        return len(loads(body or b"")["data"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
 def join(items: list[Item], usage: Any) -> bytes:
     data = [
         {**item.fields, "index": index, "embedding": _PLACEHOLDER}

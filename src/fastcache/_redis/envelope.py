@@ -42,6 +42,7 @@ class Namespace:
         self._salt = struct.pack(">I", len(self._start) - 1)
         self.pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", self._start) + b"*"
         self.log = self._start + b"~log"
+        self.probes = [self._start + b"~probe-a", self._start + b"~probe-b"]  # never written
 
     def entry(self, key: str) -> bytes:
         return self._start + ("~" + key if key[:1] == "~" else key).encode("utf-8", "surrogatepass")

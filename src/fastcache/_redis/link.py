@@ -96,6 +96,14 @@ def _bounded(base: type, timeout: float, sockets: "weakref.WeakSet[_Socket]") ->
             sockets.add(opened)
             return opened
 
+        def on_connect_check_health(self, check_health: bool = True) -> None:
+            super().on_connect_check_health(check_health)
+            # TLS 1.3 sends session tickets after its handshake. Unless a reply is read first,
+            # redis-py takes them for a stray one and drops the connection.
+            if isinstance(self, redis.SSLConnection):
+                self.send_command("PING")
+                self.read_response()
+
     return Bounded
 
 
@@ -168,15 +176,15 @@ class Link(ForkAware):
     def scan(self, pattern: bytes) -> Iterator[bytes]:
         return self._begin().scan_iter(match=pattern, count=1000)  # type: ignore[no-any-return]
 
-    def ping(self) -> None:
-        """Reach every primary, and learn the topology on the way."""
+    def ping(self, names: list[bytes]) -> None:
+        """Reach every primary, learning the topology on the way, and see that reads work."""
         _operation.timed_out, _operation.persistent = False, True
         client = self._client or self._connect()
         if self._settings.cluster:
             client.nodes_manager.initialize()
             client.ping(target_nodes=client.PRIMARIES)
         else:
-            client.ping()
+            client.mget(names)
 
     def interrupt(self) -> None:
         """End the waits of other threads, for good."""

@@ -7,11 +7,10 @@ outage.
 
 import atexit
 import contextlib
-import itertools
 import multiprocessing.util
 import threading
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -20,14 +19,15 @@ from redis.exceptions import OutOfMemoryError
 from .._core import Entry
 from .._errors import RedisUnavailable
 from .._fork import Counters, ForkAware
-from .._journal import Filter, Mark, Target
+from .._journal import Mark, Target
 from .._local import Local
 from .._stats import Stats
 from .breaker import Breaker, describe
 from .envelope import HEADER_SIZE, Damaged, Namespace
+from .eraser import Eraser
 from .leases import Leases
 from .link import Link, Refusal
-from .log import KEYS_PER_EVENT, Log
+from .log import Log
 from .queue import Queue
 from .reader import Readers, Replies
 from .settings import read_settings
@@ -58,6 +58,7 @@ class Remote(ForkAware):
         self._listening = Link(settings, patience + _LISTEN_SECONDS, persistent=True)
         self._log = Log(self._names.log, local)
         self._writer = Writer(self._names, self._log, local)
+        self._eraser = Eraser(self._names, self._log, local)
         self._counters = Counters[str]()
         self.breaker = Breaker()
         self.queue = Queue(self._send_queued)
@@ -192,48 +193,16 @@ class Remote(ForkAware):
         if self.leases.forget(token):
             self.queue.release(token)
 
-    # Invalidating
-
     def invalidate(self, target: Target, mark: Mark) -> set[str]:
         """Return the keys that Redis held."""
-        removed: set[str] = set()
         try:
             self.start()
-            for part in (
-                [target] if isinstance(target, Filter) else _chunks(iter(target), KEYS_PER_EVENT)
-            ):
-                position = self._log.append(self._patient, part)
-                self._local.invalidate(part, mark._replace(position=position))
-                if isinstance(part, Filter):
-                    for names in _chunks(self._patient.scan(self._names.pattern), 1000):
-                        removed.update(self._unlink(self._covered(names, part)))
-                else:
-                    removed.update(self._unlink(list(map(self._names.entry, part))))
+            return self._eraser.erase(self._patient, target, mark)
         except Exception as error:
             self.breaker.wrote(error)
             raise RedisUnavailable(
                 f"the invalidation did not reach Redis ({describe(error)})"
             ) from None
-        return removed
-
-    def _covered(self, names: list[bytes], target: Filter) -> list[bytes]:
-        heads = self._patient.pipeline([("GETRANGE", name, 0, HEADER_SIZE - 1) for name in names])
-        for head in heads:
-            if isinstance(head, Refusal) and "WRONGTYPE" not in str(head):
-                raise head
-        return [
-            n
-            for n, head in zip(names, heads, strict=True)
-            if self._names.is_covered(n, head, target)
-        ]
-
-    def _unlink(self, names: list[bytes]) -> Iterator[str]:
-        counts = self._patient.pipeline([("UNLINK", name) for name in names])
-        for name, count in zip(names, counts, strict=True):
-            if isinstance(count, Refusal):
-                raise count
-            if count:
-                yield self._names.key(name)
 
     # Life
 
@@ -241,7 +210,7 @@ class Remote(ForkAware):
         while not self._closing.is_set():
             try:
                 if self.breaker.is_open:
-                    self._quick.ping()
+                    self._quick.ping(self._names.probes)
                     with contextlib.suppress(Refusal):
                         self._log.catch_up(self._listening)
                     self.breaker.close()
@@ -262,7 +231,7 @@ class Remote(ForkAware):
     def health(self) -> Stats:
         start = time.perf_counter()
         try:
-            self._quick.ping()
+            self._quick.ping(self._names.probes)
         except Exception as error:
             return {"ok": False, "error": describe(error), "latency": None}
         return {"ok": True, "error": None, "latency": time.perf_counter() - start}
@@ -295,11 +264,6 @@ class Remote(ForkAware):
             thread.join()
         self._quick.close()
         self._patient.close()
-
-
-def _chunks(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
-    while chunk := list(itertools.islice(items, size)):
-        yield chunk
 
 
 _running: set[Remote] = set()

@@ -1,0 +1,36 @@
+"""The examples in the manual run. The blocks of one page share a program."""
+
+import re
+
+import pytest
+from support import ROOT, in_child
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_examples(page, provider, server):
+    settings = {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "k", "ANTHROPIC_API_KEY": "k"}
+    code = "\n".join([*blocks(page), "print('done')"])
+    assert in_child(code, REDIS_URL=server.url, **settings).endswith("done")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / (path or page.name)).read_text()
+        headings = [
+            h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        ]
+        assert not anchor or anchor in headings
+
+
+def test_quickstart():
+    printed = in_child((ROOT / "examples" / "quickstart.py").read_text())
+    assert re.search(
+        r"miss: Paris.*hit: Paris.*bypass \(sampled\).*\"hits\": 1", printed, re.DOTALL
+    )
