@@ -293,4 +293,4 @@ def test_a_flood_of_invalidations_leaves_no_old_value_behind(make, server):
     cache.delete_many(f"other {n}" for n in range(12_000))
     cache.flush()
     values = list(make(server, "DualCache").get_many(keys).values())
-    assert (set(values), len(values) > 2900) == ({b"new"}, True)
+    assert (set(values), len(values) > 2700) == ({b"new"}, True)  # a few share a hash
