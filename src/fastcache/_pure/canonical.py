@@ -23,9 +23,20 @@ def canonicalize(text: Text) -> bytes:
 
 def write(tree: Tree, for_key: bool = False, stripped: Collection[str] = ()) -> bytes:
     """Members named in `stripped` are checked, then left out of the root and of its extra_body."""
-    parts: list[str] = []
+    writer = _Writer(for_key, stripped)
+    writer.add(tree, level=2)
+    if len(data := utf8("".join(writer.parts))) > MAX_BYTES:
+        raise too_large()
+    return data
 
-    def add(node: Tree, keep_order: bool = False, level: int = 0) -> None:
+
+class _Writer:
+    def __init__(self, for_key: bool, stripped: Collection[str]) -> None:
+        self.for_key, self.stripped = for_key, stripped
+        self.parts: list[str] = []
+
+    def add(self, node: Tree, keep_order: bool = False, level: int = 0) -> None:
+        parts = self.parts
         if isinstance(node, Members):
             if len(dict(node)) != len(node):
                 raise ValueError(REPEATED_NAME)
@@ -33,23 +44,19 @@ def write(tree: Tree, for_key: bool = False, stripped: Collection[str] = ()) -> 
             for name, value in node if keep_order else sorted(node, key=_utf16_name):
                 before = len(parts)
                 parts.append(("," if before > opened else "{") + encode_basestring(name) + ":")
-                add(value, for_key and name == "properties", level == 2 and name == "extra_body")
-                if level and name in stripped:
+                is_extra = level == 2 and name == "extra_body"
+                self.add(value, self.for_key and name == "properties", is_extra)
+                if level and name in self.stripped:
                     utf8("".join(parts[before:]))
                     del parts[before:]
             parts.append("}" if len(parts) > opened else "{}")
         elif isinstance(node, list):
             for index, item in enumerate(node):
                 parts.append("," if index else "[")
-                add(item)
+                self.add(item)
             parts.append("]" if node else "[]")
         else:
             parts.append(_scalar(node))
-
-    add(tree, level=2)
-    if len(data := utf8("".join(parts))) > MAX_BYTES:
-        raise too_large()
-    return data
 
 
 def _utf16_name(member: tuple[str, Tree]) -> bytes:
