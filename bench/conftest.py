@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -29,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def race(benchmark: Any) -> Callable[..., None]:
     """Time contenders in turn, round after round, so that noise falls on all alike.
 
-    Each median goes to the table in µs, and to pytest-benchmark's saved results.
+    Noise only adds time, so each one's best round goes to the table in µs, and to pytest-benchmark's saved results.
     """
 
     def run(
@@ -51,8 +50,8 @@ def race(benchmark: Any) -> Callable[..., None]:
         finally:
             gc.enable()
         for name, seconds in times.items():
-            benchmark.extra_info[name] = median = statistics.median(seconds) / per * 1e6
-            table.add(row, name, median)
+            benchmark.extra_info[name] = best = min(seconds) / per * 1e6
+            table.add(row, name, best)
 
     return run
 

@@ -132,7 +132,7 @@ def test_repeated_hit(race, form, name):
 
         return prepare
 
-    race(HITS[form], name, {who: contender(*run) for who, run in runs.items()}, len(batch), 9)
+    race(HITS[form], name, {who: contender(*run) for who, run in runs.items()}, len(batch))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -154,4 +154,4 @@ def test_first_sight(race, form, name):
         "recipe": contender(recipe_miss_and_store, lambda: cachebox.TTLCache(100_000, 3600)),
         "SHA-256": lambda: functools.partial(hash_only, None, fresh(unescaped, "bytes")),
     }
-    race(FIRST[form], name, contenders, len(batch), 9)
+    race(FIRST[form], name, contenders, len(batch))

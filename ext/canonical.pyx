@@ -4,11 +4,8 @@ from libc.stdint cimport uint8_t
 
 from .packer cimport pack
 from .reader cimport as_bytes, read
-from .simd cimport FC_BASELINE
 from .workspace cimport Workspace, borrow, give_back
 from .writer cimport write
-
-BASELINE = FC_BASELINE.decode()  # the instruction set that this build can always use
 
 
 def canonical_json(value):

@@ -2,8 +2,6 @@ from libc.stdint cimport uint8_t, uint64_t
 
 
 cdef extern from "simd.h" nogil:
-    const char* FC_BASELINE
-
     unsigned fc_lowest_bit(uint64_t x)
     uint64_t fc_swap_bytes(uint64_t x)
     uint64_t fc_multiply_high(uint64_t a, uint64_t b)

@@ -156,7 +156,7 @@ def test_max_bytes_covers_remembered_requests():
 
 
 def test_remembering_a_request_does_not_evict_its_answer():
-    cache = LLMCache(max_bytes=121_000)
+    cache = LLMCache(max_bytes=126_000)
     put(cache, chat("x" * 2000), answer("y" * 99_400))
     assert [status(cache, chat("x" * 2000)) for _ in range(3)] == ["hit"] * 3
 

@@ -6,6 +6,6 @@ MAX_DEPTH = 256
 # What an entry takes beside its body and strings: object headers and its slot.
 ENTRY_OVERHEAD = 320
 # Bodies of mixed sizes leave gaps in the heap, so each is charged one part in this many more.
-SLACK_SHARE = 5
+SLACK_SHARE = 4
 # The memo may take up to one part in this many of max_bytes.
 MEMO_SHARE = 8

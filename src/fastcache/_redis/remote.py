@@ -275,7 +275,7 @@ def _flush_at_exit() -> None:
         remote.close()
 
 
-def _flush_when_process_ends(anchor: object = None) -> None:
+def _flush_when_process_ends(_anchor: object = None) -> None:
     """A child that multiprocessing forks skips atexit, and forgets its parent's finalisers."""
     multiprocessing.util.Finalize(None, _flush_at_exit, exitpriority=0)
 
