@@ -137,6 +137,25 @@ def test_a_cache_built_before_a_fork(server, flavour, used_first):
     assert in_child(code, server.url, flavour, used_first).split() == ["7", "True", "True", "0"]
 
 
+def test_the_caches_threads_import_nothing_that_a_fork_could_interrupt(server):
+    code = """
+        import asyncio, sys, threading
+        from fastcache import AsyncLLMCache
+        from support import Awaiting, answer, chat
+        cache, imported = Awaiting(AsyncLLMCache(redis=sys.argv[1]), asyncio.Runner()), []
+
+        def watch(event, args):
+            if event == "import" and threading.current_thread() is not threading.main_thread():
+                imported.append(args[0])
+
+        sys.addaudithook(watch)
+        cache.fetch("chat", chat(), lambda _: answer(), scope="a")
+        cache.flush(), cache.clear(), cache.health(), cache.close()
+        print(imported)
+    """
+    assert in_child(code, server.url) == "[]"
+
+
 @pytest.mark.parametrize("ending", ["", "del cache"])
 def test_queued_writes_are_flushed_at_exit(server, flavour, ending):
     code = f"""

@@ -35,8 +35,38 @@ def _in_child() -> None:
         each.resume()
 
 
+class _Steps(ForkAware):
+    """Steps that a fork waits for, up to a second, as they hold locks that are not ours."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._changed, self._count = threading.Condition(self.lock), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self._count += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def pause(self) -> None:
+        self.lock.acquire()
+        self._changed.wait_for(lambda: not self._count, 1)
+
+
+delaying_fork = _Steps()
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_child)
+    os.register_at_fork(
+        before=delaying_fork.pause,
+        after_in_parent=lambda: delaying_fork.lock.release(),
+        after_in_child=_in_child,
+    )
 
 
 class Counters(ForkAware, Generic[K]):

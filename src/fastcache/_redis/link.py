@@ -19,7 +19,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ClusterDownError, RedisClusterException
 from redis.retry import Retry
 
-from .._fork import ForkAware
+from .._fork import ForkAware, delaying_fork
 from .settings import Settings
 
 PROGRESS = 64 * 1024
@@ -89,7 +89,8 @@ def _bounded(base: type, timeout: float, sockets: "weakref.WeakSet[_Socket]") ->
         def _connect(self) -> _Socket:
             _give_up_if_late()
             try:
-                opened = _Socket(super()._connect(), timeout)
+                with delaying_fork:  # the resolver, OpenSSL and their lazy imports take locks
+                    opened = _Socket(super()._connect(), timeout)
             except TimeoutError:
                 _operation.timed_out = True
                 raise

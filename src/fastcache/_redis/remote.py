@@ -6,6 +6,7 @@ outage.
 """
 
 import atexit
+import codecs
 import contextlib
 import multiprocessing.util
 import threading
@@ -32,6 +33,8 @@ from .queue import Queue
 from .reader import Readers, Replies
 from .settings import read_settings
 from .writer import Write, Writer
+
+codecs.lookup("idna")  # else getaddrinfo imports it, and a fork in mid-import hangs the child
 
 _LISTEN_SECONDS = 0.5
 _PROBE_SECONDS = 0.1
