@@ -5,7 +5,7 @@ import weakref
 import pytest
 from support import answer, chat, compiled_only, encode, in_child, measures_memory, put, status
 
-from fastcache import CacheConfig, Caller, LLMCache, request_key
+from fastcache import COMPILED, CacheConfig, Caller, LLMCache, request_key
 
 VECTOR = {"data": [{"embedding": [0.5]}]}
 both_forms = pytest.mark.parametrize("form", [dict, encode, json.dumps])
@@ -313,4 +313,5 @@ def test_prompts_seen_once_take_no_memory():
             assert put(cache, text.replace(b"@", b"%d" % n, 1), answer("y" * 900))
         print(resident() - before)
     """
-    assert int(in_child(code)) < 20e6
+    # The prompts come to 1 GB and the answers to 10 MB. The fallback's entries are larger objects.
+    assert int(in_child(code)) < (20e6 if COMPILED else 30e6)
