@@ -105,6 +105,27 @@ async def test_on_hit_bills_coalesced_requests_and_partly_cached_batches():
     assert (billed, len(gateway.calls)) == ([(None, 10), (None, 10), (["a", "c"], 4)], 4)
 
 
+async def test_on_hit_serves_a_batch_that_was_stored_whole():
+    calls, sent = [], []
+
+    async def app(asgi, receive, send):
+        calls.append(await receive())
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b'{"embeddings": [[1], [2]]}'})
+
+    async def receive():
+        return {"type": "http.request", "body": encode({"input": ["a", "b"]})}
+
+    async def send(message):
+        sent.append(message)
+
+    cache = AsyncLLMCache()
+    cached = CacheMiddleware(app, cache=cache, identify=lambda _: "a", on_hit=lambda *_: None)
+    for _ in "12":
+        await cached(POST | {"path": "/embeddings"}, receive, send)
+    assert (len(calls), sent[3]["body"], cache.stats()["hits"]) == (1, sent[1]["body"], 1)
+
+
 async def test_re_pointing_an_alias_serves_nothing_old():
     aliases = {"gpt-4": "old"}
     gateway = Gateway(variant=lambda asgi, model: Variant(aliases[model], cache_sampled=True))

@@ -91,10 +91,10 @@ class BaseLLMCache(Engine):
         refresh: bool,
         max_age: float | None,
     ) -> Exchange:
-        """The rest of the way, for a request that `_probe` did not find."""
+        """The rest of the way, after `_probe`. Only a miss is taken apart by item."""
         if (
             found.kind == "embed"
-            and found.key
+            and found.status == "miss"
             and (singles := single_requests(request, self._stripped))
         ):
 
