@@ -59,7 +59,7 @@ class LLMCache(BaseLLMCache, Blocking):
 
     def _read_through(self, found: Lookup, max_age: float | None) -> Lookup:
         remote = self._tiers.remote
-        if remote is None or remote.breaker.is_open or not remote.start():
+        if remote is None or not remote.is_usable():
             return found
         key = key_of(found)
         entry = remote.open(key, remote.get([key])[0], found._since, found._scope, found.model)
@@ -85,9 +85,9 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         cache_sampled: bool | None = None,
     ) -> Lookup:
         found = self._probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
-        if found.hit or not (remote := self._tiers.remote) or remote.breaker.is_open:
+        if found.hit or not (remote := self._tiers.remote):
             return self._count(found)
-        if not refresh and (key := found.key) and remote.start():
+        if not refresh and (key := found.key) and remote.is_usable():
             (sealed,) = await remote.get_soon([key])
             entry = remote.open(key, sealed, found._since, found._scope, found.model)
             found = with_entry(found, entry, True, self._tiers.shelf.now(), max_age)

@@ -12,7 +12,7 @@ MAX_WRITES = 50_000
 MAX_BYTES = 128 * 1024 * 1024
 MAX_REMOVALS = 100_000
 _BATCH_WRITES, _BATCH_BYTES = 1000, 8 * 1024 * 1024
-_GATHER_SECONDS = 0.002
+_GATHER_SECONDS = 0.002  # a batch costs the same round trips as one write
 _RETRY_SECONDS = 0.25
 
 # Given writes and the leases to give up after them, it returns whether Redis took them all, or
@@ -74,10 +74,8 @@ class Queue(ForkAware):
                 self.dropped += 1
                 self._failed = True
                 if old:
-                    self._waiting[write.key], self._bytes = (
-                        write.removal(),
-                        self._bytes - _size(old),
-                    )
+                    self._waiting[write.key] = write.removal()
+                    self._bytes -= _size(old)
                 else:
                     self._owe(write)
             else:
@@ -153,9 +151,7 @@ class Queue(ForkAware):
                 self._changed.wait(self._retry_at - time.monotonic() if self._owed else None)
             self._asleep = False
             if not (self._flushing or self._stopping or self._leases or len(self) >= _BATCH_WRITES):
-                self._changed.wait(
-                    _GATHER_SECONDS
-                )  # a batch costs the same round trips as one write
+                self._changed.wait(_GATHER_SECONDS)
             if self._owes_now():
                 for key in list(itertools.islice(self._owed, _BATCH_WRITES)):
                     self._sending[key] = self._owed.pop(key)

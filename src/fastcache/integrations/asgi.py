@@ -30,11 +30,14 @@ __all__ = ["CacheMiddleware", "Variant"]
 T = TypeVar("T")
 Soon: TypeAlias = Awaitable[T] | T
 
-_READ_HEADERS = frozenset(
-    (b"host", b"cache-control", b"openai-beta", b"anthropic-beta", b"anthropic-version")
-) | {
+_READ_HEADERS = {
+    b"host",
+    b"cache-control",
+    b"openai-beta",
     b"openai-organization",
     b"openai-project",
+    b"anthropic-beta",
+    b"anthropic-version",
     b"anthropic-workspace-id",
     b"anthropic-user-profile-id",
 }
@@ -218,9 +221,8 @@ class _Forward:
             recording.add(bytes(message.get("body", b"")))
             if not message.get("more_body"):
                 whole = await recording.finish()
-                if recording.must_merge and whole is None:
-                    self._answered = False
-                elif recording.must_merge and whole is not None:
+                self._answered = whole is not None or not recording.must_merge
+                if recording.must_merge and whole is not None:
                     await io.respond(self._send, 200, with_body(self._headers, whole), whole)
         if not (recording and recording.must_merge):
             await self._send(message)
