@@ -1,4 +1,4 @@
-"""The patterns of fastcache._patterns, evaluated on a tape."""
+"""The patterns of fastcache._apis.patterns, evaluated on a tape."""
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
@@ -13,7 +13,7 @@ from .tape cimport (
 
 import functools
 
-cdef enum:  # in the order of fastcache._patterns.Op
+cdef enum:  # in the order of fastcache._apis.patterns.Op
     PRESENT, FILLED, FALSE, ZERO, NOT_NEGATIVE, ONE_OF, STARTS, HAS, SOME, ANYWHERE, ANY, ALL, NOT
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ._apis import APIS
+from ._apis.events import assemble
 from ._codec import dumps, loads
-from ._streams import assemble
 from ._vectors import outline
 
 if TYPE_CHECKING:

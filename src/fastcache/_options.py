@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _apis as apis
 from . import _checks as checks
-from ._patterns import Pattern
+from ._apis.patterns import Pattern
 
 _PROMPT_FIELDS = {"messages", "input", "prompt"}
 

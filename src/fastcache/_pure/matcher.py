@@ -1,6 +1,6 @@
-"""The patterns of fastcache._patterns, evaluated on a tree."""
+"""The patterns of fastcache._apis.patterns, evaluated on a tree."""
 
-from .._patterns import Op, Pattern
+from .._apis.patterns import Op, Pattern
 from .tree import Integer, Members, Tree
 
 

@@ -7,7 +7,7 @@ shape of a JSON answer, so one test of a finished answer serves both.
 from collections.abc import Callable
 from typing import Any
 
-from ._codec import loads
+from .._codec import loads
 
 Json = dict[str, Any]
 Events = list[Json | None]  # None stands for [DONE]

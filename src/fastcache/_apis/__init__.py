@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from . import _streams
-from ._patterns import (
+from . import events as _streams
+from .patterns import (
     FALSE,
     FILLED,
     NOT_NEGATIVE,
