@@ -119,7 +119,7 @@ def test_the_later_of_two_sets_wins_everywhere(make, server):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda v: v[:-1], lambda v: v[:40], lambda v: v[:30] + b"\xff" + v[31:], lambda v: b""],
+    [lambda v: v[:-1], lambda v: v[:40], lambda v: v[:30] + b"\xff" + v[31:]],
 )
 def test_a_damaged_entry_is_a_miss_and_is_deleted(make, server, damage):
     server.admin.set(NAME, damage(PINNED))
@@ -127,6 +127,40 @@ def test_a_damaged_entry_is_a_miss_and_is_deleted(make, server, damage):
     assert status(cache, chat()) == "miss"
     cache.flush()
     assert (server.admin.exists(NAME), cache.stats()["redis"]["damaged"]) == (0, 1)
+
+
+@pytest.mark.parametrize("theirs", [b"x", b"", PINNED, [b"a list"], "an entry of prefix p:q"])
+def test_a_value_that_is_not_ours_is_never_changed(make, server, theirs):
+    if isinstance(theirs, str):
+        longer = make(server, "DualCache", prefix="p:q")
+        longer.set("k", b"theirs"), longer.flush()
+    elif isinstance(theirs, list):
+        server.admin.rpush("p:q:k", *theirs)
+    else:
+        server.admin.set("p:q:k", theirs)
+    before, cache = server.admin.dump("p:q:k"), make(server, "DualCache", prefix="p")
+    assert (cache.get("q:k"), cache.delete("q:k"), cache.clear()) == (None, False, 0)
+    cache.set("q:k", b"ours"), cache.flush()
+    assert (server.admin.dump("p:q:k"), cache.stats()["redis"]["damaged"]) == (before, 0)
+
+
+@pytest.mark.parametrize("found_by", ["memory hit", "redis hit", "stored miss", "fetch"])
+def test_storing_over_an_answer_replaces_it_everywhere(make, server, found_by):
+    one, other = make(server), make(server)
+    if found_by == "fetch":
+        found = one.fetch("chat", chat(), lambda _: answer(), scope="a")
+    elif found_by == "stored miss":
+        assert one.store(found := one.lookup("chat", chat(), scope="a"), answer())
+    else:
+        writer = one if found_by == "memory hit" else other
+        put(writer, chat()), writer.flush()
+        found = one.lookup("chat", chat(), scope="a")
+    one.flush()
+    assert other.lookup("chat", chat(), scope="a").body == answer()
+    assert one.store(found, answer("new"))
+    assert one.flush()
+    for cache in (one, other, make(server)):
+        eventually(lambda c=cache: c.lookup("chat", chat(), scope="a").body == answer("new"))
 
 
 def test_an_entry_under_another_name_is_not_served(make, server):

@@ -16,6 +16,13 @@ _OWNED, _CHECKED = 20, 28
 _FIELDS = struct.Struct(">qqqq16s16s")
 HEADER_SIZE = _CHECKED + _FIELDS.size
 
+_IF_OURS = """
+local head = redis.pcall('GETRANGE', KEYS[1], 0, 19)
+local ours = type(head) == 'string' and head:sub(1, 3) == 'FCE' and head:sub(5) == ARGV[1]
+if not ours and redis.call('EXISTS', KEYS[1]) == 1 then return 0 end
+return redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3))
+"""
+
 
 class Header(NamedTuple):
     written: int  # this and the deadline are in milliseconds since 1970
@@ -27,7 +34,7 @@ class Header(NamedTuple):
 
 
 class Damaged(ValueError):
-    pass
+    """An entry of ours whose checksum fails."""
 
 
 def _encode(text: str) -> bytes:
@@ -53,16 +60,18 @@ class Namespace:
     def lease(self, key: str) -> bytes:
         return self._start + b"~lease:" + _encode(key)
 
+    def if_ours(self, command: str, name: bytes, *arguments: object) -> tuple[object, ...]:
+        """A command that leaves another application's value, or a longer prefix's, alone."""
+        return "EVAL", _IF_OURS, 1, name, xxh3_128_digest(self._salt + name), command, *arguments
+
     def seal(self, name: bytes, header: Header, body: bytes) -> bytes:
         checked = _FIELDS.pack(*header) + body
         return _START + xxh3_128_digest(self._salt + name) + xxh3_64_digest(checked) + checked
 
     def open(self, name: bytes, sealed: bytes) -> tuple[int, int, int, int, bytes, bytes] | None:
-        """The header's fields, or None for an unknown version. The body follows the header."""
+        """The header's fields, or None for an unknown version or a value that is not ours."""
         if not sealed.startswith(_START + xxh3_128_digest(self._salt + name)):
-            if len(sealed) > 3 and sealed.startswith(MAGIC) and sealed[3] != VERSION:
-                return None
-            raise Damaged
+            return None
         checksum = xxh3_64_digest(memoryview(sealed)[_CHECKED:])
         if len(sealed) < HEADER_SIZE or not sealed.startswith(checksum, _OWNED):
             raise Damaged

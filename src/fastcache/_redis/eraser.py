@@ -39,7 +39,7 @@ class Eraser:
         return [name for name, head in pairs if self._names.is_covered(name, head, target)]
 
     def _unlink(self, link: Link, names: list[bytes]) -> Iterator[str]:
-        counts = link.pipeline([("UNLINK", name) for name in names])
+        counts = link.pipeline([self._names.if_ours("UNLINK", name) for name in names])
         for name, count in zip(names, counts, strict=True):
             if isinstance(count, Refusal):
                 raise count

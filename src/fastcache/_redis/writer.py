@@ -47,16 +47,14 @@ class Writer:
 
         wanted = list(filter(self._is_valid, writes))
         replies = link.pipeline([self._set(write, position) for write in wanted])
-        stored = [
-            w for w, reply in zip(wanted, replies, strict=True) if not isinstance(reply, Refusal)
-        ]
+        stored = [w for w, reply in zip(wanted, replies, strict=True) if reply == b"OK"]
         if stored:
             self._log.catch_up(link)
         kept = {write.key for write in filter(self._is_valid, stored)}
         stale = {
             write.key for write in stored + announced + [w for w in writes if not w.entry]
         } - kept
-        link.pipeline([("UNLINK", self._names.entry(key)) for key in stale])
+        link.pipeline([self._names.if_ours("UNLINK", self._names.entry(key)) for key in stale])
         return len(kept), [reply for reply in replies if isinstance(reply, Refusal)]
 
     def _is_valid(self, write: Write) -> bool:
@@ -74,4 +72,6 @@ class Writer:
             entry.tokens,
             *Filter.of(entry.scope, entry.model),
         )
-        return "SET", name, self._names.seal(name, header, entry.body), "PX", left
+        return self._names.if_ours(
+            "SET", name, self._names.seal(name, header, entry.body), "PX", left
+        )
