@@ -20,13 +20,21 @@ from starlette.datastructures import Headers
 
 from fastcache import AsyncLLMCache, CacheConfig, Caller
 from fastcache.integrations.admin import AdminApp
-from fastcache.integrations.asgi import CacheMiddleware
+from fastcache.integrations.asgi import CacheMiddleware, Variant
 from fastcache.integrations.prometheus import CacheCollector
 
 AsgiScope = MutableMapping[str, Any]
 
 SENT_UP = ("content-type", "accept", "openai-beta", "anthropic-beta", "anthropic-version")
-SENT_BACK = ("content-type", "cache-control", "retry-after", "x-request-id")
+SENT_BACK = (
+    "content-type",
+    "cache-control",
+    "age",
+    "expires",
+    "vary",
+    "retry-after",
+    "x-request-id",
+)
 
 config = yaml.safe_load(
     Path(os.environ.get("GATEWAY_CONFIG", Path(__file__).with_suffix(".yaml"))).read_bytes()
@@ -59,6 +67,11 @@ def identify(asgi: AsgiScope) -> Caller | None:
     )
 
 
+def variant(asgi: AsgiScope, model: str | None) -> Variant:
+    """Entries outlive a restart in Redis, and another upstream gives other answers."""
+    return Variant(vary=config["upstream"]["url"])
+
+
 @contextlib.asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     async with upstream, cache or contextlib.nullcontext():
@@ -66,7 +79,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(lifespan=lifespan)
-app.add_middleware(CacheMiddleware, cache=cache, identify=identify)
+app.add_middleware(CacheMiddleware, cache=cache, identify=identify, variant=variant)
 if cache:
     registry = CollectorRegistry()
     registry.register(CacheCollector(cache, labels={"worker": str(os.getpid())}))

@@ -4,9 +4,9 @@ from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from .keys cimport Planner, api_index
+from .keys cimport MAX_APIS, Planner, api_index
 from .lookup cimport BYPASS, MEMORY_HIT, MISS, Lookup, Plan, new_lookup, new_plan
-from .matcher cimport Matcher, matches, member
+from .matcher cimport Rule, matches, member, rule_of
 from .memo cimport Memo, Sighting
 from .names cimport NamesOwner
 from .numbers cimport number_of
@@ -19,10 +19,12 @@ from .tape cimport MAX_BYTES, Node, is_number
 from .workspace cimport Workspace, borrow, give_back
 
 from fastcache import _answers, _apis, _checks
+from fastcache._apis.api import TOKEN_FIELDS as TOKEN_NAMES
 from fastcache._caller import scope_of
-from fastcache._codec import dumps
+from fastcache._codec import dumps_finite
 from fastcache._errors import explain
 from fastcache._stats import REASONS
+from fastcache._values import plain_answer
 
 cdef enum:  # the counters, as fastcache._stats.llm_stats reads them
     WRITES, REFUSED, TOKENS_SAVED, BY_REASON
@@ -30,16 +32,21 @@ cdef enum:  # the counters, as fastcache._stats.llm_stats reads them
     COUNTERS = 48
 
 cdef int EMBED = _apis.KINDS.index("embed")
-cdef tuple FINISHED = tuple([Matcher(api.finished) for api in _apis.APIS.values()])
-cdef NamesOwner TOKEN_FIELDS = NamesOwner(_apis.TOKEN_FIELDS)
+cdef NamesOwner TOKEN_FIELDS = NamesOwner(TOKEN_NAMES)
 cdef dict REASON_INDEX = {reason: index for index, reason in enumerate(REASONS)}
+cdef Rule* STORABLE[MAX_APIS]
+cdef Rule* GIVES_JSON[MAX_APIS]
+cdef Rule* EXPIRING[MAX_APIS]
+for row, each in enumerate(_apis.APIS.values()):
+    STORABLE[row], GIVES_JSON[row] = rule_of(each.storable), rule_of(each.gives_json)
+    EXPIRING[row] = rule_of(each.expiring)
 
 
 cdef class Engine:
     cdef Shelf shelf
     cdef Planner planner
     cdef Memo memo
-    cdef double ttl, embedding_ttl
+    cdef double ttls[MAX_APIS]
     cdef bint cache_sampled, tiered
     cdef object accept
     cdef char padding[64]
@@ -47,7 +54,8 @@ cdef class Engine:
 
     def __init__(self, options, Shelf shelf not None, bint tiered):
         self.planner, self.memo, self.shelf, self.tiered = Planner(options), Memo(shelf), shelf, tiered
-        self.ttl, self.embedding_ttl = options.ttl_of("chat"), options.ttl_of("embed")
+        for api, kind in enumerate(_apis.KINDS):
+            self.ttls[api] = options.ttl_of(kind)
         self.cache_sampled, self.accept = options.cache_sampled, options.accept
 
     def lookup(
@@ -66,8 +74,9 @@ cdef class Engine:
         entry = make_entry(self, lookup, response, ttl)
         if entry is None:
             return False
-        if self.tiered or lookup._replaces:
-            return self._write_through(entry, lookup._replaces)
+        replaces, lookup._replaces = lookup._replaces, True  # as a further store would
+        if self.tiered or replaces:
+            return self._write_through(entry, replaces)
         return count_write(self, self.shelf.put(entry))
 
     def _probe(
@@ -152,10 +161,11 @@ cdef inline Lookup find(Engine self, Plan plan, double now, double oldest, bint 
     if not refresh:
         found.entry = <Entry>self.shelf.map.get(table, plan.hash, <PyObject*>plan.key, now, None, True)
     if found.entry is not None:
+        found._replaces = True
         if now - found.entry.created <= oldest:
             found.state, found.now = MEMORY_HIT, now
         else:
-            found.entry, found._replaces = None, True
+            found.entry = None
     return found
 
 
@@ -179,12 +189,13 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     """An entry for a finished answer. None for any other, which is counted as refused."""
     ready(self)
     cdef Plan plan = lookup.plan
-    cdef double seconds = self.embedding_ttl if plan.api == EMBED else self.ttl
+    cdef double seconds = self.ttls[plan.api]
     if ttl is not None:
         seconds = _checks.seconds("ttl", ttl)
     if lookup.state == BYPASS:
         return None
     cdef Entry entry = Entry.__new__(Entry)
+    entry.created = self.shelf.time()
     cdef Workspace work = borrow()
     cdef bint may_repeat = False, finished = False
     try:
@@ -195,20 +206,27 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
             entry.body = as_bytes(response)
             read(&work.tape, work.tape.start, entry.body)
         else:
-            pack(&work.tape, work.tape.start, response, NULL, &may_repeat)
-            entry.body = dumps(response)
+            value = response if type(response) is dict else plain_answer(response)
+            pack(&work.tape, work.tape.start, value, NULL, &may_repeat)
+            entry.body = dumps_finite(value)
         entry.tokens = tokens_of(member(work.tape.start, b"usage"))
-        if len(entry.body) <= MAX_BYTES:
-            finished = matches(&(<Matcher>FINISHED[plan.api]).rule, work.tape.start, NULL)
+        finished = (
+            len(entry.body) <= MAX_BYTES
+            and matches(STORABLE[plan.api], work.tape.start, NULL)
+            and (not plan.asks_for_json or matches(GIVES_JSON[plan.api], work.tape.start, NULL))
+        )
+        if finished and matches(EXPIRING[plan.api], work.tape.start, NULL):
+            seconds = min(seconds, _answers.seconds_left(lookup, entry.body))
+            finished = seconds > 0
     except Exception:  # as in probe
-        pass
+        finished = False
     finally:
         give_back(work)
     if not finished or self.accept is not None and not _answers.accepted(self.accept, lookup, entry.body):
         count_write(self, False)
         return None
     entry.key, entry.scope, entry.model = plan.key, plan.scope, plan.model
-    entry.created, entry.since, entry.stamp = self.shelf.time(), lookup._since, INFINITY
+    entry.since, entry.stamp = lookup._since, INFINITY
     entry.deadline = entry.created + seconds
     return entry
 

@@ -16,7 +16,6 @@ cdef struct Loaded:  # the tape holds vary, if there is one, and then the reques
 @cython.final
 cdef class Planner:
     cdef tuple rules  # by API: each reason with its Matcher, in order
-    cdef list owners
     cdef Rule* any_rule[MAX_APIS]  # most requests pass every rule, which one test can show
     cdef NamesOwner dropped, stripped, stripped_from_streams
     cdef bint cache_streams, share_embeddings

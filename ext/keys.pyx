@@ -8,7 +8,7 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strlen
 
 from .lookup cimport Plan, new_plan
-from .matcher cimport Matcher, matches, member
+from .matcher cimport Matcher, Rule, matches, member, rule_of
 from .names cimport Names, NamesOwner
 from .packer cimport pack
 from .reader cimport as_bytes, is_text, read
@@ -20,6 +20,7 @@ import operator
 from functools import reduce
 
 from fastcache import _apis
+from fastcache._apis import rules
 from fastcache._caller import scope_of
 from fastcache._errors import NOT_AN_OBJECT
 from fastcache._ext.matcher import matcher_of
@@ -29,15 +30,19 @@ cdef tuple KINDS = _apis.KINDS
 cdef tuple OPENINGS = tuple([f'{{"kind":"{kind}","request":'.encode() for kind in KINDS])
 cdef tuple MODELS = tuple([api.models for api in _apis.APIS.values()])
 cdef int EMBED = KINDS.index("embed")
-cdef Matcher STREAMED = Matcher(_apis.STREAMED)
+cdef Matcher STREAMED = Matcher(rules.STREAMED)
 
 # The same in C arrays, which threads can read without touching a reference count.
 cdef PyObject* NAMES[MAX_APIS]
 cdef const char* HEADS[MAX_APIS]
+cdef Rule* HAS_PROMPT[MAX_APIS]
+cdef Rule* ASKS_FOR_JSON[MAX_APIS]
 cdef uint8_t HEX[512]
 assert len(KINDS) < MAX_APIS
 for row in range(len(KINDS)):
     NAMES[row], HEADS[row] = PyTuple_GET_ITEM(KINDS, row), <bytes>OPENINGS[row]
+    HAS_PROMPT[row] = rule_of(_apis.APIS[KINDS[row]].has_prompt)
+    ASKS_FOR_JSON[row] = rule_of(_apis.APIS[KINDS[row]].asks_for_json)
 HEX[:] = list(bytes(range(256)).hex().encode())
 
 
@@ -61,10 +66,8 @@ cdef class Planner:
             tuple([(reason, matcher_of(pattern)) for reason, pattern in options.rules(api)])
             for api in _apis.APIS.values()
         ])
-        self.owners = []
         for i, api in enumerate(_apis.APIS.values()):
-            self.owners.append(matcher_of(reduce(operator.or_, dict(options.rules(api)).values())))
-            self.any_rule[i] = &(<Matcher>self.owners[i]).rule
+            self.any_rule[i] = rule_of(reduce(operator.or_, dict(options.rules(api)).values()))
         self.dropped = NamesOwner(options.dropped)
         self.stripped = NamesOwner(options.stripped(False))
         self.stripped_from_streams = NamesOwner(options.stripped(True))
@@ -105,6 +108,8 @@ cdef class Planner:
             overrides = NULL
         cdef bint suspect = matches(self.any_rule[plan.api], root, overrides)
         plan.stream = (suspect or self.cache_streams) and matches(&STREAMED.rule, root, overrides)
+        plan.has_prompt = matches(HAS_PROMPT[plan.api], root, overrides)
+        plan.asks_for_json = matches(ASKS_FOR_JSON[plan.api], root, overrides)
 
         cdef Names* stripped = &self.stripped.names
         if plan.stream and self.cache_streams:

@@ -10,7 +10,7 @@ cdef enum Status:  # in the order of the counters
 @cython.no_gc
 cdef class Plan:
     cdef int api
-    cdef bint stream
+    cdef bint stream, has_prompt, asks_for_json
     cdef Py_hash_t hash  # of the key
     cdef str key, prefix, model, scope, reason, detail
     cdef bytes tape, text  # in the memo, the request that this is the plan for

@@ -99,12 +99,16 @@ cdef class Lookup:
         return self.plan.scope
 
     @property
+    def _has_prompt(self):
+        return self.plan.has_prompt
+
+    @property
     def _entry(self):
         return self.entry
 
     def _hit(self, Entry entry not None, bint from_redis, double now):
         cdef Lookup found = new_lookup(self.plan, REDIS_HIT if from_redis else MEMORY_HIT)
-        found.entry, found.now, found._since = entry, now, self._since
+        found.entry, found.now, found._since, found._replaces = entry, now, self._since, True
         return found
 
     def _answered(self, body, response, cached_usage):
@@ -116,7 +120,7 @@ cdef class Lookup:
 
 cdef Plan new_plan(int api, str scope):
     cdef Plan plan = Plan.__new__(Plan)
-    plan.api, plan.scope = api, scope
+    plan.api, plan.scope, plan.has_prompt = api, scope, True
     return plan
 
 

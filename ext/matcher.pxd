@@ -11,6 +11,7 @@ cdef struct Rule:
     Rule** parts
     Names* words
     uint64_t initials  # of the words, as bits
+    void* search  # of a regular expression
 
 
 @cython.final
@@ -20,8 +21,10 @@ cdef class Matcher:
     cdef Rule rule
     cdef NamesOwner words
     cdef list parts
+    cdef object search
 
 
+cdef Rule* rule_of(pattern) except NULL
 cdef int matches(Rule* rule, Node node, Node overrides) except -1
 
 

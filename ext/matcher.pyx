@@ -1,20 +1,25 @@
 """The patterns of fastcache._apis.patterns, evaluated on a tape."""
 
 cimport cython
+from libc.math cimport fmod
 from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from .names cimport NamesOwner, Word, find_node
 from .numbers cimport number_of
+from .strings cimport is_blank, parses
 from .tape cimport (
-    ARRAY, FALSE_, HEADER, NONE, OBJECT, TRUE_, Node, end_of, is_number, is_string, size_of,
-    tag_of, unit_at, unit_size,
+    ARRAY, FALSE_, HEADER, INTEGER, NONE, OBJECT, TRUE_, Node, end_of, is_number, is_string,
+    size_of, tag_of, unit_at, unit_size,
 )
+from .writer cimport string_of
 
 import functools
+import re
 
 cdef enum:  # in the order of fastcache._apis.patterns.Op
-    PRESENT, FILLED, FALSE, ZERO, NOT_NEGATIVE, ONE_OF, STARTS, HAS, SOME, ANYWHERE, ANY, ALL, NOT
+    PRESENT, FILLED, FALSE, ZERO, SEED, TEXT, JSON_TEXT, NUMBERS, ONE_OF, STARTS, REGEX
+    HAS, SOME, ANYWHERE, ANY, ALL, NOT
 
 
 @cython.final
@@ -31,6 +36,9 @@ cdef class Matcher:
         for part in self.parts:
             rule.parts[rule.part_count] = &(<Matcher>part).rule
             rule.part_count += 1
+        if rule.op == REGEX:
+            self.search = re.compile(pattern.words[0], re.IGNORECASE).search
+            rule.search = <void*>self.search
         for word in pattern.words:
             rule.initials |= 1 << (ord(word[0]) & 31) if word else 2 ** 32 - 1
 
@@ -39,6 +47,11 @@ cdef class Matcher:
 
 
 matcher_of = functools.cache(Matcher)  # the patterns are few, and share their parts
+
+
+cdef Rule* rule_of(pattern) except NULL:
+    """It lasts as long as the process."""
+    return &(<Matcher>matcher_of(pattern)).rule
 
 
 cdef int matches(Rule* rule, Node node, Node overrides) except -1:
@@ -79,9 +92,36 @@ cdef int test_value(Rule* rule, Node node) except -1:
         return tag_of(node) >= ARRAY and anywhere(rule, node)
     if rule.op == FALSE:
         return tag_of(node) == FALSE_
+    if rule.op == TEXT:
+        return is_string(node) and not is_blank(node)
+    if rule.op == JSON_TEXT:
+        return is_string(node) and parses(node)
+    if rule.op == REGEX:
+        return is_string(node) and (<object>rule.search)(string_of(node)) is not None
+    if rule.op == NUMBERS:
+        return tag_of(node) == ARRAY and holds_numbers(node)
     if not is_number(node):
         return False
-    return number_of(node) >= 0 if rule.op == NOT_NEGATIVE else (number_of(node) == 0) == (rule.op == ZERO)
+    return is_seed(node) if rule.op == SEED else (number_of(node) == 0) == (rule.op == ZERO)
+
+
+cdef bint holds_numbers(Node array) noexcept:
+    cdef Node item = array + HEADER, end = end_of(array)
+    while item < end and is_number(item):
+        item = end_of(item)
+    return item == end and size_of(array) > 0
+
+
+cdef int is_seed(Node number) except -1:
+    cdef uint32_t low_bits = 0
+    cdef size_t i
+    if number_of(number) < 0:
+        return False
+    if tag_of(number) != INTEGER:
+        return fmod(number_of(number), 4294967296.0) != 4294967295.0
+    for i in range(size_of(number) - 1):
+        low_bits = low_bits * 10 + (number[HEADER + i] - 48)
+    return low_bits != 0xFFFFFFFFU
 
 
 cdef int has(Rule* rule, Node node, Node overrides) except -1:

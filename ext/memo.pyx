@@ -16,11 +16,12 @@ from .shelf cimport Entry, Shelf
 from .table cimport Write
 from .workspace cimport Workspace
 
-from fastcache import _apis, _sizes
+from fastcache import _sizes
+from fastcache._apis.api import HAS_ID
 
 cdef str KEY = ""  # items of the memo are told apart by hash alone
 cdef int64_t OVERHEAD = _sizes.ENTRY_OVERHEAD, SLACK_SHARE = _sizes.SLACK_SHARE
-cdef Matcher UNIQUE = Matcher(_apis.UNIQUE)
+cdef Matcher UNIQUE = Matcher(HAS_ID)
 
 
 cdef extern from "Python.h":  # on borrowed references, since a plan is shared by threads

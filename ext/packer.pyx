@@ -7,7 +7,7 @@ knows is never escaped, sorted or formatted. Equal tapes are equal JSON.
 cimport cython
 from cpython.dict cimport PyDict_Next
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyObject
 from libc.math cimport isfinite
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy
@@ -22,7 +22,7 @@ from .tape cimport (
 from .workspace cimport Buffer, reserve
 
 from fastcache._errors import CYCLE, NOT_FINITE, too_deep, too_large
-from fastcache._values import integer_digits, member_name, plain
+from fastcache._values import integer_digits, is_absent, member_name, plain
 
 cdef extern from "Python.h":
     bint PyUnicode_CheckExact(PyObject* text)
@@ -54,7 +54,8 @@ cdef struct Packer:
 cdef uint8_t* pack(Buffer* tape, uint8_t* out, value, Names* dropped, bint* may_repeat) except NULL:
     """Append the tape of `value` at `out`, and return its end.
 
-    Members named in `dropped` are left out of the root and of its extra_body. `may_repeat` is
+    Given `dropped`, the value is a request. Those members are left out of its root and of its
+    extra_body, and absent arguments out of its root. `may_repeat` is
     set if an object has names that were not plain str, since 1 and "1" are the same name.
     """
     cdef Packer p
@@ -180,8 +181,17 @@ cdef uint8_t* pack_outer_member(
 ) except NULL:
     if level and find_name(p.dropped, name, size) >= 0:
         return out
+    cdef size_t before = out - p.tape.start
+    cdef int inner = EXTRA_BODY if level == ROOT and is_extra_body(name, size) else 0
     out = pack_utf8(p, out, name, size)
-    return pack_item(p, out, item, EXTRA_BODY if level == ROOT and is_extra_body(name, size) else 0)
+    if level != ROOT or is_built_in(item):
+        return pack_item(p, out, item, inner)
+    value = <object>item  # a strong reference, as in pack_item
+    return p.tape.start + before if is_absent(value) else pack_value(p, out, value, value, inner)
+
+
+cdef inline bint is_built_in(PyObject* value) noexcept:
+    return not value.ob_type.tp_flags & Py_TPFLAGS_HEAPTYPE
 
 
 cdef uint8_t* pack_scalar(Packer* p, uint8_t* out, value, int level) except NULL:

@@ -86,14 +86,14 @@ def data(*parts):
 
 
 @functools.cache
-def exchanges():
-    """The recorded exchanges, each with its line number and kind."""
-    lines = gzip.decompress(data("llm", "exchanges.jsonl.gz").read_bytes()).splitlines()
+def exchanges(name="exchanges"):
+    """The recorded exchanges with the APIs that are cached, each with its line number and kind."""
+    lines = gzip.decompress(data("llm", f"{name}.jsonl.gz").read_bytes()).splitlines()
     recorded = [json.loads(line) | {"line": number} for number, line in enumerate(lines, 1)]
     for each in recorded:
         path = each["path"].partition("?")[0]
-        each["kind"] = next(kind for end, kind in PATHS.items() if path.endswith(end))
-    return recorded
+        each["kind"] = next((kind for end, kind in PATHS.items() if path.endswith(end)), None)
+    return [each for each in recorded if each["kind"]]
 
 
 def eventually(condition, timeout=10):

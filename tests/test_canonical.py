@@ -4,6 +4,7 @@ import json
 import struct
 import types
 
+import pydantic
 import pytest
 from support import data
 
@@ -182,9 +183,11 @@ def test_a_name_that_edits_its_object_does_not_crash():
     assert len(json.loads(canonical_json(parent))["a"]) == 3
 
 
-def test_a_model_that_dumps_itself_is_a_cycle():
+def test_a_model_that_holds_itself_is_a_cycle():
+    model = pydantic.RootModel[object](None)
+    model.root = model
     with pytest.raises(ValueError, match="cycle"):
-        canonical_json(type("Model", (), {"model_dump": lambda self, **_: self})())
+        canonical_json(model)
 
 
 def test_a_value_that_edits_its_parent_does_not_crash():

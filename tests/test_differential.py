@@ -29,7 +29,9 @@ def trees(leaves, names):
 
 values = trees(scalars, texts | st.integers(0, 3))
 patterns = [
-    p for api in APIS.values() for p in (api.finished, *dict(Options().rules(api)).values())
+    p
+    for api in APIS.values()
+    for p in (api.storable, api.asks_for_json, api.gives_json, *dict(Options().rules(api)).values())
 ]
 words = st.sampled_from(
     sorted(

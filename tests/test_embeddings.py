@@ -1,5 +1,8 @@
+import dataclasses
 import json
 
+import numpy
+import openai
 import pydantic
 import pytest
 from hypothesis import given
@@ -132,6 +135,59 @@ def test_an_error_is_passed_on_and_a_wrong_count_is_asked_again(cache):
 
     assert len(vectors(cache.fetch("embed", request, one_short, scope="a"))) == 2
     assert (sent, cache.stats()["entries"]) == ([["b", "c"], ["a", "b", "c"]], 1)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"error": {"message": "embedding service overloaded", "param": "embedding"}},
+        {"detail": [{"loc": ["body", "embedding", 0]}]},
+        {"object": "error", "message": "embedding", "data": []},
+        b'<html>"embedding" is down</html>',
+    ],
+)
+def test_one_error_is_one_call(cache, error):
+    Embedder(cache)(["a"])
+    sent = []
+    request = {"model": "e", "input": ["a", "b"]}
+    found = cache.fetch("embed", request, lambda r: sent.append(r["input"]) or error, scope="a")
+    assert (sent, found.response) == ([["b"]], error)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda rows: {"vectors": rows}, lambda rows: rows, iter, lambda rows: {"embedding": rows}],
+)
+def test_vectors_in_an_unknown_shape_are_asked_for_whole(cache, shape):
+    def call(request):
+        sent.append(request["input"])
+        return shape(list(map(vector, request["input"])))
+
+    sent = []
+    cache.fetch("embed", {"input": ["a", "a", "b"]}, call, scope="a")
+    assert sent == [["a", "b"], ["a", "a", "b"]]
+
+
+def test_the_response_to_a_reduced_batch_is_withheld(cache):
+    embed = Embedder(cache)
+    assert embed(["a"]).response is not None
+    assert (embed(["a", "b"]).response, embed(["c", "c"]).response) == (None, None)
+
+
+def test_batches_as_people_give_them(cache):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen:
+        input: object
+        dimensions: object = openai.omit
+
+    def call(request):
+        sent.append(list(request.input))
+        return embeddings({"input": list(map(str, request.input))})
+
+    sent = []
+    for inputs in (["a"], numpy.array(["b", "a"])):
+        found = cache.fetch("embed", Frozen(inputs), call, scope="a")
+    assert (sent, vectors(found)) == ([["a"], ["b"]], [vector("b"), vector("a")])
 
 
 def test_an_answer_of_another_shape_is_kept_whole_unless_it_is_short(cache):

@@ -1,9 +1,13 @@
 """What the middleware and both transports have in common."""
 
 import asyncio
+import email.utils
 import gzip
 import json
 import threading
+import time
+import tracemalloc
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -12,7 +16,7 @@ from provider import echo, embeddings, events, vector
 from support import answer, chat, eventually
 
 from fastcache import AsyncLLMCache, LLMCache
-from fastcache.integrations import _http
+from fastcache.integrations import _recording
 from fastcache.integrations.asgi import CacheMiddleware
 from fastcache.integrations.httpx2 import AsyncCacheTransport, CacheTransport
 
@@ -48,7 +52,9 @@ class Front:
 
     def __init__(self, name, url, loop, clock):
         self.loop, self.is_async = loop, name != "transport"
-        self.cache = (AsyncLLMCache if self.is_async else LLMCache)(cache_streams=True, clock=clock)
+        self.cache = (AsyncLLMCache if self.is_async else LLMCache)(
+            cache_streams=True, ttl=3600, clock=clock
+        )
         if name == "middleware":
             app = CacheMiddleware(forwarding_app(url), cache=self.cache, identify=lambda asgi: "a")
             transport = httpx2.ASGITransport(app)
@@ -157,6 +163,102 @@ def test_what_is_not_stored_passes_through(front, provider, reply):
     assert len(provider.requests) == 2
 
 
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        *[
+            ({"cache-control": text}, 0)
+            for text in ("max-age=0", "S-MaxAge=0, max-age=9", "no-cache")
+        ],
+        *[({"cache-control": text}, 0) for text in ("max-age=soon", "max-age=9, max-age=0")],
+        ({"expires": "0"}, 0),
+        ({"cache-control": "max-age=1"}, 1),
+        ({"cache-control": 'max-age="9"', "expires": "0"}, 9),
+        ({"cache-control": "max-age=0, s-maxage=9", "age": "4"}, 5),
+        ({"cache-control": "max-age=99999"}, 3600),
+        ({"cache-control": 'private, no-cache="set-cookie, no-store"'}, 3600),
+        ({"vary": "Accept-Encoding"}, 3600),
+        ({"vary": "Origin, X-Origin, Referer"}, 3600),
+        ({"vary": "Origin, *"}, 0),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("request_", "path"), [(chat(), CHAT), ({"input": ["a", "b"]}, EMBED)])
+def test_a_responses_headers_limit_its_life(
+    front, provider, clock, headers, seconds, request_, path
+):
+    provider.reply = lambda *args: (200, headers, echo(*args)[2])
+    front.post(request_, path)
+    clock.now += max(seconds - 0.5, 0)
+    assert front.outcome(request_, path) == ("hit" if seconds else "fwd=miss")
+    clock.now += 0.5
+    assert front.outcome(request_, path) == "fwd=miss"
+
+
+def test_expires_limits_a_life_too(front, provider, clock):
+    headers = {"expires": email.utils.formatdate(time.time() + 60, usegmt=True)}
+    provider.reply = lambda *_: (200, headers, [answer()])
+    assert [front.outcome(), front.outcome()] == ["fwd=miss", "hit"]
+    clock.now += 61
+    assert front.outcome() == "fwd=miss"
+
+
+def test_no_cache_on_a_stream_means_nothing(front, provider):
+    provider.reply = lambda *_: (200, {"cache-control": "no-cache"}, events("a"))
+    assert [front.outcome(chat(stream=True)) for _ in "12"] == ["fwd=miss", "hit"]
+
+
+@pytest.mark.parametrize("name", ["x-provider", "user-agent", "cookie", "authorization"])
+def test_an_answer_goes_only_to_requests_that_agree_on_what_it_varies_on(front, provider, name):
+    for value in ("a", "b", "", "a", "b"):
+        provider.reply = lambda *_, v=value: (200, {"Vary": name.title()}, [answer(f"for {v}")])
+        assert front.post(**{name: value}).content == answer(f"for {value}")
+    if name == "x-provider":
+        assert (len(provider.requests), front.outcome(), front.outcome()) == (3, "fwd=miss", "hit")
+
+
+@pytest.mark.parametrize("path", ["/conversations/42/messages", CHAT, EMBED, "/forms/responses"])
+def test_a_body_without_the_prompt_field_is_the_apps_own(front, provider, path):
+    reply = json.loads(answer()) | {"stop_reason": "end_turn", "content": [{"text": "x"}]}
+    provider.reply = lambda *_: (200, {}, [json.dumps(reply | {"embedding": [1]}).encode()])
+    assert [front.outcome({"content": "continue", "seed": 1}, path) for _ in "12"] == ["", ""]
+    assert (len(provider.requests), front.cache.stats()["misses"]) == (2, 0)
+
+
+@pytest.mark.parametrize("is_reduced", [False, True])
+def test_a_small_answer_that_expands_without_end_is_not_held(front, provider, is_reduced):
+    packer = zlib.compressobj(1, wbits=31)
+    bomb = b"".join([*(packer.compress(b" " * 2**20) for _ in range(300)), packer.flush()])
+    provider.reply = lambda *_: (200, {"content-encoding": "gzip"}, [bomb])
+    request = front.client.build_request("POST", EMBED, json={"input": ["a", "ba"[is_reduced]]})
+    tracemalloc.start()
+    try:
+        response = front.wait(front.client.send(request, stream=True))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    front.wait(response.aclose() if front.is_async else response.close())
+    assert (response.status_code, peak < 80 * 2**20) == (200, True)
+
+
+def test_recordings_share_one_bound(front, provider, monkeypatch):
+    monkeypatch.setattr(_recording, "MAX_RECORDED_BYTES", 350_000)
+    whole, all_started = events("x" * 100_000), threading.Barrier(8)
+
+    def slowly():
+        yield whole[0]
+        all_started.wait(20)
+        eventually(lambda: _recording._budget.held > 250_000)
+        time.sleep(0.2)
+        yield from whole[1:]
+
+    provider.reply = lambda *_: (200, {}, slowly())
+    with ThreadPoolExecutor(8) as pool:
+        bodies = set(pool.map(lambda n: front.post(chat(n, stream=True)).content, range(8)))
+    assert (bodies, _recording._budget.held) == ({b"".join(whole)}, 0)
+    assert 1 <= front.cache.stats()["entries"] <= 3
+
+
 def test_a_compressed_answer_is_stored_plain(front, provider):
     packed = gzip.compress(answer())
     provider.reply = lambda *_: (200, {"content-encoding": "gzip"}, [packed[:20], packed[20:]])
@@ -166,7 +268,7 @@ def test_a_compressed_answer_is_stored_plain(front, provider):
 
 
 def test_an_answer_over_the_limit_passes_through(front, provider, monkeypatch):
-    monkeypatch.setattr(_http, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(_recording, "MAX_BYTES", 100_000)
     body = answer("x" * 1_000_000)
     provider.reply = lambda *_: (200, {}, [body[:500_000], body[500_000:]])
     assert (front.post().content, front.cache.stats()["entries"]) == (body, 0)

@@ -1,6 +1,7 @@
 """The middleware's hooks and ASGI manners, the admin app, and the metrics."""
 
 import asyncio
+import contextlib
 import json
 
 import httpx2
@@ -22,6 +23,8 @@ POST = {"type": "http", "method": "POST", "path": "/chat/completions", "headers"
 
 
 class Gateway:
+    headers = None
+
     def __init__(self, cache=None, **hooks):
         self.cache, self.calls, self.app = cache or AsyncLLMCache(), [], FastAPI()
         self.app.add_middleware(
@@ -35,7 +38,7 @@ class Gateway:
         async def forward(path: str, request: Request):
             self.calls.append(await request.json())
             await asyncio.sleep(0)
-            return Response(echo(path, self.calls[-1])[2][0])
+            return Response(echo(path, self.calls[-1])[2][0], headers=self.headers)
 
     async def post(self, request=None, path="chat/completions", **headers):
         self.last = await self.client.post("/v1/" + path, json=request or chat(), headers=headers)
@@ -134,6 +137,25 @@ async def test_re_pointing_an_alias_serves_nothing_old():
     aliases["gpt-4"] = "new"
     assert await gateway.post(chat(temperature=1)) == "fwd=miss"
     assert await gateway.post({"model": "gpt-4", "input": ["a", "b"]}, "embeddings") == "fwd=miss"
+
+
+@pytest.mark.parametrize(
+    ("path", "request_"), [("chat/completions", chat()), ("embeddings", {"input": ["a", "b"]})]
+)
+async def test_a_process_that_has_not_learned_a_vary_only_misses(server, path, request_):
+    async def worker(stack):
+        gateway = Gateway(await stack.enter_async_context(AsyncLLMCache(redis=server.url)))
+        gateway.headers = {"vary": "X-Provider"}
+        return gateway
+
+    async with contextlib.AsyncExitStack() as stack:
+        one, other = await worker(stack), await worker(stack)
+        a, b = {"x-provider": "a"}, {"x-provider": "b"}
+        await asyncio.gather(one.post(request_, path, **a), one.post(request_, path))
+        await one.cache.flush()
+        assert len(one.calls) == 2
+        outcomes = [await other.post(request_, path, **headers) for headers in (b, a, {}, b)]
+    assert outcomes == ["fwd=miss", "hit", "hit", "hit"]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
-"""Which requests bypass the cache, and which answers it refuses."""
+"""Which requests bypass the cache."""
 
 import collections
-import json
 
 import pytest
-from support import answer, chat, encode, exchanges, put, status
+from support import answer, chat, encode, status
 
 from fastcache import Caller, LLMCache
 
@@ -17,6 +16,17 @@ def part(**fields):
 
 def tool(**fields):
     return {"tools": [{"type": "function", "function": {"name": "f"}}, fields]}
+
+
+SEARCH, OWN = {"type": "web_search", "name": "web_search"}, {"type": "function", "name": "f"}
+
+
+def update(**tools):
+    return {"input": [{"type": "configuration_update", "tools": tools}]}
+
+
+def addition(**tool):
+    return part(type="tool_addition", tool=tool)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +90,34 @@ def tool(**fields):
             "remote_media",
         ),
         ("embed", {"input": [{"image": URL}]}, "remote_media"),
+        *[
+            ("chat", {"temperature": 1, "seed": seed}, "sampled")
+            for seed in (2**32 - 1, 4294967295.0, 2**64 - 1)
+        ],
+        *[("chat", {"temperature": 1, "seed": n}, "miss") for n in (2**31, 2**32 - 2, 2**32)],
+        ("chat", {"vector_store_ids": ["v"]}, "stateful"),
+        ("responses", {"extra_body": {"agent_reference": {"name": "a"}}}, "stateful"),
+        ("completion", {"kv_transfer_params": {"do_remote_decode": True}}, "stateful"),
+        ("chat", {"kv_transfer_params": None, "vector_store_ids": []}, "miss"),
+        ("chat", {"models": ["a/c", "a/b:online"]}, "stateful"),
+        ("chat", {"models": ["a/c", "nousresearch/b"]}, "miss"),
+        ("messages", {"fallbacks": [{"model": "é/Sonar"}]}, "stateful"),
+        ("chat", {"model": "@preset/x"}, "stateful"),
+        ("chat", {"model": "a/b@preset/x"}, "stateful"),
+        ("chat", {"model": "@cf/meta/llama"}, "miss"),
+        ("chat", {"preset": "x"}, "stateful"),
+        ("responses", update(add=[{"definition": SEARCH}]), "stateful"),
+        ("responses", update(add=[{"reference": SEARCH}]), "stateful"),
+        ("responses", update(replace=[{"definition": OWN}, {"definition": SEARCH}]), "stateful"),
+        ("responses", update(add=[{"definition": OWN}], remove=[SEARCH]), "miss"),
+        ("messages", addition(type="tool_definition", definition=SEARCH), "stateful"),
+        ("chat", addition(type="tool_definition", definition=SEARCH), "stateful"),
+        ("messages", addition(type="mcp_toolset_reference", server_name="s"), "stateful"),
+        ("messages", addition(type="tool_definition", definition={"name": "f"}), "miss"),
+        ("messages", addition(type="tool_reference", name="f"), "miss"),
+        ("messages", part(tool_changes=[{"type": "tool_addition", "tool": SEARCH}]), "stateful"),
+        ("messages", part(type="tool_use", input={"tool": SEARCH, "tools": [SEARCH]}), "miss"),
+        ("chat", {"messages": [{"role": "system", "tools": [SEARCH]}]}, "stateful"),
     ],
 )
 def test_bypass_rules(cache, kind, fields, expected):
@@ -137,87 +175,3 @@ def test_other_unreadable_input_bypasses(cache):
     assert status(cache, b'{"a":' * 300) == "too_large"
     assert status(cache, b" " * (64 * 2**20 + 1)) == "too_large"
     assert status(cache, chat(["x" * 2**20] * 10_000)) == "too_large"
-
-
-def output(status="completed", item=None, **fields):
-    item = item or {"type": "message", "content": [{"type": "output_text", "text": "x"}]}
-    return {"status": status, "output": [item], "error": None, **fields}
-
-
-def message(reason="end_turn", block=None):
-    return {"stop_reason": reason, "content": [block or {"type": "text", "text": "x"}]}
-
-
-GOOD = json.loads(answer())["choices"][0]
-
-
-@pytest.mark.parametrize(
-    ("kind", "response", "stored"),
-    [
-        *[("chat", answer(finish=reason), True) for reason in ("stop", "length", "eos")],
-        *[("chat", answer(finish=why), False) for why in (None, "", "content_filter", "error", 1)],
-        *[("chat", bad, False) for bad in (b" ", b"{}", b"[]", b"<html>", answer()[:-1], object())],
-        ("chat", answer(""), False),
-        ("chat", answer(None), False),
-        ("chat", {"choices": []}, False),
-        ("chat", {"choices": [GOOD, GOOD | {"finish_reason": None}]}, False),
-        ("chat", {"choices": [GOOD], "error": {"message": "x"}}, False),
-        ("chat", {"choices": [GOOD | {"error": {}}]}, False),
-        ("chat", {"choices": [GOOD], "x": float("nan")}, False),
-        ("chat", {"choices": [GOOD | {"message": {"tool_calls": [{"id": "t"}]}}]}, True),
-        ("completion", {"choices": [{"text": "x", "finish_reason": "length"}]}, True),
-        ("completion", {"choices": [{"text": "", "finish_reason": "stop"}]}, False),
-        ("embed", {"data": [{"embedding": [0.1]}]}, True),
-        ("embed", {"data": [{"embedding": [0.1]}, {"embedding": []}]}, False),
-        ("embed", {"data": []}, False),
-        ("responses", output(), True),
-        ("responses", output(item={"type": "function_call"}), True),
-        ("responses", output(item={"type": "reasoning"}), False),
-        ("responses", output("failed"), False),
-        (
-            "responses",
-            output("incomplete", incomplete_details={"reason": "max_output_tokens"}),
-            True,
-        ),
-        ("responses", output("incomplete", incomplete_details={"reason": "content_filter"}), False),
-        ("messages", message(), True),
-        ("messages", message("max_tokens"), True),
-        ("messages", message("tool_use", {"type": "tool_use"}), True),
-        ("messages", message(block={"type": "thinking", "thinking": "x"}), False),
-        *[("messages", message(why), False) for why in ("refusal", "server_timeout", "pause_turn")],
-    ],
-)
-def test_only_finished_answers_are_stored(cache, kind, response, stored):
-    assert put(cache, chat(store=False), response, kind=kind) is stored
-    assert status(cache, chat(store=False), kind=kind) == ("hit" if stored else "miss")
-    assert cache.stats()["refused"] == (not stored)
-
-
-def test_accept_has_the_last_word(caplog):
-    cache = LLMCache(accept=lambda got: 1 / len(got["choices"][0]["message"]["content"][1:]) < 1)
-    assert [put(cache, chat(text), answer(text)) for text in ("yes", "no", "x")] == [
-        True,
-        False,
-        False,
-    ]
-    assert "ZeroDivisionError" in caplog.text
-
-
-def test_recorded_exchanges_come_back_byte_for_byte():
-    cache = LLMCache(cache_sampled=True)
-    stored, refused = 0, set()
-    for each in exchanges():
-        request = json.loads(each["request"]) | (
-            {"store": False} if each["kind"] == "responses" else {}
-        )
-        found = cache.lookup(each["kind"], encode(request), scope=str(each["line"]))
-        if cache.store(found, each["response"].encode()):
-            stored += 1
-            assert each["status"] == 200
-            again = cache.lookup(each["kind"], request, scope=str(each["line"]))
-            assert again.body == each["response"].encode()
-        elif found.status == "miss" and each["status"] == 200:
-            refused.add(each["line"])
-    assert stored > 280
-    # These give no finish reason, or (444) a status that the API does not have.
-    assert refused <= {100, 245, 247, 249, 251, 444}

@@ -11,7 +11,7 @@ import openai
 import pytest
 from provider import Provider, echo, events, gateway
 from servers import Server
-from support import chat, eventually, exchanges
+from support import answer, chat, eventually, exchanges
 
 from fastcache import AsyncLLMCache, LLMCache
 from fastcache.integrations.httpx2 import AsyncCacheTransport, CacheTransport, scope_of_key
@@ -226,3 +226,17 @@ def test_the_gateways_workers_share_entries_purges_and_nothing_else(running):
     eventually(lambda: outcomes("secret-a") == {(200, "fwd=miss")})
     assert outcomes("secret-b", 20) == {(200, "hit")}
     assert "fastcache_lookups_total" in httpx2.get(url + "/metrics/").text
+
+
+def test_the_gateway_forgets_an_upstream_that_it_has_left(running, tmp_path):
+    provider, server, url = running
+    provider.reply, request = (
+        echo,
+        {"json": chat("moved"), "headers": {"x-api-key": "secret-a", "host": "h"}},
+    )
+    known = server.admin.dbsize()
+    httpx2.post(url + "/v1/chat/completions", **request)
+    eventually(lambda: server.admin.dbsize() > known)
+    with Provider() as other, gateway(tmp_path, other, server) as (restarted, _):
+        other.reply = lambda *_: (200, {}, [answer("other")])
+        assert httpx2.post(restarted + "/v1/chat/completions", **request).content == answer("other")

@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import re
 
 import httpx2
 import pytest
@@ -14,6 +15,10 @@ STREAM = chat(stream=True)
 WHOLE = b"".join(events("a", "b"))
 # An error inside the stream (163, 239), or no finish reason.
 UNFINISHED = {163, 239, 246, 250, 273}
+PROVIDER_TOOL = re.compile(
+    r'"type": ?"(server_tool_use|mcp_\w+|web_search_call|code_interpreter_call|url_citation)"'
+    r'|"execution": ?"server"|"server_tool_use_details"'
+)
 
 
 @pytest.fixture
@@ -27,6 +32,10 @@ def recorded():
     ]
     assert len(streams) >= 110
     return streams
+
+
+def is_storable(each):
+    return each["line"] not in UNFINISHED and not PROVIDER_TOOL.search(each["response"])
 
 
 def test_a_stream_is_an_entry_of_its_own(cache):
@@ -72,7 +81,7 @@ def test_no_recorded_stream_is_stored_when_cut_short(cache):
         ends = list(itertools.accumulate(len(event) + 2 for event in body.split(b"\n\n")))
         last = body.rindex(b"response.completed") if each["kind"] == "responses" else len(body) - 1
         assert not any(cache.store(found, body[:end]) for end in ends if end < last), each["line"]
-        assert cache.store(found, body) is (each["line"] not in UNFINISHED), each["line"]
+        assert cache.store(found, body) is is_storable(each), each["line"]
 
 
 def test_recorded_streams_replay_byte_for_byte_however_they_were_split(cache):
@@ -85,8 +94,9 @@ def test_recorded_streams_replay_byte_for_byte_however_they_were_split(cache):
             lambda _, chunks=chunks: httpx2.Response(200, content=chunks)
         )
         client = httpx2.Client(transport=CacheTransport(cache, upstream))
-        request = encode(STREAM | {"store": False, "user": each["line"]})
-        for _ in range(1 if each["line"] in UNFINISHED else 2):
+        prompt = "prompt" if each["kind"] == "completion" else "input"
+        request = encode(STREAM | {"store": False, prompt: "", "user": each["line"]})
+        for _ in range(1 + is_storable(each)):
             saved = cache.stats()["tokens_saved"]
             assert (
                 client.post("http://provider.invalid" + each["path"], content=request).content
@@ -94,7 +104,7 @@ def test_recorded_streams_replay_byte_for_byte_however_they_were_split(cache):
             )
         with_reasoning += b"reasoning_content" in body
         with_usage += cache.stats()["tokens_saved"] > saved
-    assert cache.stats()["hits"] == len(recorded()) - len(UNFINISHED)
+    assert cache.stats()["hits"] == sum(map(is_storable, recorded()))
     assert with_reasoning > 0
     assert with_usage > 60
 

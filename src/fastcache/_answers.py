@@ -1,7 +1,10 @@
-"""What a Lookup derives from its body. Both cores use this."""
+"""What is derived from an answer's body. Both cores use this."""
 
 import contextlib
+import datetime
 import logging
+import math
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +20,16 @@ log = logging.getLogger("fastcache")
 
 
 def parse(found: "Lookup", body: bytes) -> Any:
-    return assemble(APIS[found.kind].assemble, body) if found.stream else loads(body)
+    """An answer that is to be stored."""
+    return assemble(APIS[found.kind].streams, body, to_store=True) if found.stream else loads(body)
 
 
 def json_of(found: "Lookup") -> Any:
-    return None if found.body is None else parse(found, found.body)
+    if (body := found.body) is None:
+        return found.response if isinstance(found.response, dict) else None
+    if found.stream and not body[:64].lstrip().startswith((b"{", b"[")):  # an error is plain JSON
+        return assemble(APIS[found.kind].streams, body, to_store=False)
+    return loads(body)
 
 
 def usage_of(found: "Lookup") -> dict[str, Any] | None:
@@ -40,6 +48,20 @@ def usage_of(found: "Lookup") -> dict[str, Any] | None:
     if entry and found.stream and not entry.usage:
         entry.usage = dumps(usage)
     return usage if isinstance(usage, dict) else None
+
+
+def seconds_left(found: "Lookup", body: bytes) -> float:
+    """The time until the first thing in an answer expires. It raises if a time cannot be read."""
+    moments = filter(None, APIS[found.kind].expiries(parse(found, body)))
+    return min(map(_since_1970, moments), default=math.inf) - time.time()
+
+
+def _since_1970(moment: Any) -> float:
+    if isinstance(moment, str) and not moment.isdigit():
+        parsed = datetime.datetime.fromisoformat(moment)
+        return parsed.replace(tzinfo=parsed.tzinfo or datetime.UTC).timestamp()
+    number = float(moment)
+    return number / 1000 if number > 1e11 else number  # in seconds, that would be the year 5138
 
 
 def accepted(accept: Callable[[Any], object], found: "Lookup", body: bytes) -> bool:

@@ -1,13 +1,15 @@
 """Embedding batches by item: each input is cached as the request for that input alone."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _vectors as vectors
-from ._codec import dumps, loads
+from ._codec import body_of, dumps, loads
 from ._core import Entry, Lookup
-from ._exchange import Exchange, body_of, key_of
-from ._values import Text, plain, text_bytes
+from ._exchange import Exchange, key_of
+from ._values import Text, is_absent, plain, text_bytes
 
 if TYPE_CHECKING:
     from ._llm_base import BaseLLMCache
@@ -21,13 +23,18 @@ _MAX_INPUTS = 2048
 def single_requests(request: Any, stripped: Collection[str]) -> list[vectors.Json]:
     """A request for each input of a valid batch, or none if it must be cached whole."""
     try:
-        fields = _fields(request)
+        fields = _fields(request).items()
     except (ValueError, RecursionError):  # an integer too long for json, or too deep a stack
         return []
-    inputs = fields.get("input")
-    shared = {name: v for name, v in fields.items() if name != "input" and name not in stripped}
-    if not isinstance(inputs, list | tuple) or len(inputs) > _MAX_INPUTS:
+    shared = {name: plain(v) for name, v in fields if name not in stripped and not is_absent(v)}
+    inputs = shared.pop("input", None)
+    if (
+        not isinstance(inputs, list | tuple)
+        or len(inputs) > _MAX_INPUTS
+        or not _can_reduce(request)
+    ):
         return []
+    inputs = list(map(plain, inputs))
     for name, value in shared.items():  # each is hashed again for every input
         is_short = isinstance(value, int | float) or (isinstance(value, str) and len(value) <= 1024)
         if value is not None and not (name in _INDEPENDENT and is_short):
@@ -42,12 +49,20 @@ def _fields(request: Any) -> Any:
     return loads(text_bytes(request)) if isinstance(request, Text) else plain(request)
 
 
+def _can_reduce(request: Any) -> bool:
+    """Not if a model's inputs are in an attribute of another name."""
+    return isinstance(request, Text | Mapping) or "input" in getattr(request, "__dict__", ["input"])
+
+
 def _is_tokens(value: object) -> bool:
     return isinstance(value, list | tuple) and set(map(type, value)) == {int}
 
 
 def _with_inputs(request: Any, inputs: list[Any]) -> Any:
     """The reduced request, in the form that the caller gave."""
+    if dataclasses.is_dataclass(request):
+        object.__setattr__(reduced := copy.copy(request), "input", inputs)  # frozen or not
+        return reduced
     if not isinstance(request, Text | Mapping):
         return request.model_copy(update={"input": inputs})
     fields = {**_fields(request), "input": inputs}
@@ -62,12 +77,13 @@ class Batch(Exchange):
         cache: "BaseLLMCache",
         found: Lookup,
         request: Any,
+        vary: object,
         refresh: bool,
         max_age: float | None,
         singles: list[vectors.Json],
         probe: Callable[[object], Lookup],
     ) -> None:
-        super().__init__(cache, found, request, refresh, max_age)
+        super().__init__(cache, found, request, vary, refresh, max_age)
         self._whole, self._original = found, request
         lookups = list(map(probe, singles))
         self._order = list(map(key_of, lookups))
@@ -128,8 +144,8 @@ class Batch(Exchange):
         body = body_of(response)
         items = vectors.split(body or b"", [len(self._singles[key]["input"]) for key in missing])
         if items is None:
-            if self.is_reduced and body and b'"embedding' in body:
-                self.ask_for_all()  # it has vectors, but not one to each input
+            if self.is_reduced and not vectors.is_error(body):
+                self.ask_for_all()  # it may have vectors, but not one to each input
                 return False
             # An answer of another shape may be kept whole, but not one that is short of vectors.
             self.may_store &= not self.is_reduced and vectors.count(body) in (
@@ -142,12 +158,12 @@ class Batch(Exchange):
         for key, item in zip(missing, items, strict=True):
             self._items[key] = item
             single = response if len(items) == 1 else vectors.join([item], item.usage)
-            if self.may_store and (entry := self.cache._entry(self._lookups[key], single, ttl)):
+            if entry := self._entry(self._lookups[key], self._singles[key], single, ttl):
                 entries.append(entry)
         await self._store(entries, any(self._lookups[key]._replaces for key in missing))
         if self._whole._replaces:  # a copy that was stored whole must not outrank the new items
             self.io.tiers.retire(key_of(self._whole))
-        self.found = self._whole._answered(
-            self._body() if self.is_reduced else body, response, cached_usage
-        )
+        if self.is_reduced:  # the response has other inputs' vectors at the caller's positions
+            body, response = self._body(), None
+        self.found = self._whole._answered(body, response, cached_usage)
         return True

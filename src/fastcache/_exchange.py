@@ -14,11 +14,10 @@ import math
 import time
 from typing import TYPE_CHECKING, Any, Self
 
-from ._codec import dumps
+from ._codec import body_of
 from ._core import Entry, Lookup
 from ._errors import RedisUnavailable
 from ._flights import Flight
-from ._values import Text
 
 if TYPE_CHECKING:
     from ._llm_base import BaseLLMCache
@@ -41,22 +40,13 @@ def with_entry(
     return found
 
 
-def body_of(response: object) -> bytes | None:
-    """A response that was not stored, as bytes. None if JSON cannot hold it."""
-    try:
-        if isinstance(response, Text):
-            return response.encode() if isinstance(response, str) else bytes(response)
-        return dumps(response)
-    except (TypeError, ValueError, RecursionError):
-        return None
-
-
 class Exchange:
     def __init__(
         self,
         cache: "BaseLLMCache",
         found: Lookup,
         request: Any,
+        vary: object,
         refresh: bool,
         max_age: float | None,
     ) -> None:
@@ -67,6 +57,8 @@ class Exchange:
         self.is_partial = False  # whether the cache supplies a part of the answer
         self.may_store = True
         self._refresh, self._max_age = refresh, max_age
+        self._vary = self._stored_vary = vary
+        self._deadline = math.inf
         self._flight: Flight | None = None
         self._lease: str | None = None
 
@@ -84,6 +76,29 @@ class Exchange:
         if lease and self.io.remote:
             self.io.remote.release_lease(lease)
 
+    def limit_lifetime(self, seconds: float) -> None:
+        """Have the answer's entry end within this long from now."""
+        self._deadline = self.io.tiers.shelf.now() + seconds
+        self.may_store &= seconds > 0
+
+    def store_under(self, vary: object) -> None:
+        """The answer has turned out to depend on more than its lookup's `vary` held."""
+        self._stored_vary = vary
+
+    def _entry(
+        self, found: Lookup, request: Any, response: object, ttl: float | None
+    ) -> Entry | None:
+        left = self._deadline - self.io.tiers.shelf.now()
+        if not self.may_store or left <= 0:
+            return None
+        if self._stored_vary != self._vary and not found.reason:
+            since = found._since
+            found = self.cache._probe(
+                found.kind, request, found._scope, self._stored_vary, False, True, None, True
+            )
+            found._since = since
+        return self.cache._entry(found, response, min(ttl or self.cache._ttl_of(found.kind), left))
+
     async def begin(self, max_wait: float | None = None) -> None:
         """Look in Redis, and wait for an equal request that is already on its way."""
         if self.found.status == "miss" and not self._refresh:
@@ -95,11 +110,12 @@ class Exchange:
 
     async def finish(self, response: object, ttl: float | None) -> bool:
         """Store the answer. False means that it is of no use, and `request` must be sent anew."""
-        entry = self.cache._entry(self.found, response, ttl) if self.may_store else None
+        entry = self._entry(self.found, self.request, response, ttl)
         if entry:
             await self._store([entry], self.found._replaces)
         body = entry.body if entry else body_of(response)
         self.found = self.found._answered(body, response, None)
+        self.found._replaces |= entry is not None  # as a further store would
         return True
 
     async def _coalesce(self, max_wait: float | None) -> None:

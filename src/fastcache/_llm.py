@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from . import _checks as checks
-from ._apis import Kind
+from ._apis.api import Kind
 from ._caller import Scope
 from ._core import Entry, Lookup
 from ._exchange import key_of, with_entry
@@ -98,7 +98,8 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
     ) -> bool:
         if (entry := self._entry(lookup, response, ttl)) is None:
             return False
-        stored = await self._io.write([entry], lookup._replaces)
+        replaces, lookup._replaces = lookup._replaces, True  # as a further store would
+        stored = await self._io.write([entry], replaces)
         return self._count_write(stored > 0)
 
     async def fetch(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Self
 
 from . import _checks as checks
-from ._apis import Kind
+from ._apis.api import Kind
 from ._batch import Batch, single_requests
 from ._caller import Scope, scope_of
 from ._config import CacheConfig
@@ -54,7 +54,7 @@ class BaseLLMCache(Engine):
             accept=accept,
         )
         self._flights = Flights(checks.seconds("coalesce_timeout", coalesce_timeout))
-        self._stripped = options.stripped(False)
+        self._stripped, self._ttl_of = options.stripped(False), options.ttl_of
         self._tiers = Tiers(
             for_llm=True,
             for_asyncio=self._io_type is AsyncIO,
@@ -103,8 +103,8 @@ class BaseLLMCache(Engine):
                     "embed", single, found._scope, vary, False, refresh, max_age, None
                 )
 
-            return Batch(self, found, request, refresh, max_age, singles, probe)
-        return Exchange(self, found, request, refresh, max_age)
+            return Batch(self, found, request, vary, refresh, max_age, singles, probe)
+        return Exchange(self, found, request, vary, refresh, max_age)
 
     def _keys_of(self, kind: Kind, request: object, scope: Scope, vary: object) -> list[str]:
         """Every key that the request's answer may be stored under."""

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from ._apis import KEY_VERSION
+from ._apis.api import KEY_VERSION
 from ._core import canonical_json
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from . import _apis as apis
 from . import _checks as checks
+from ._apis import APIS, rules
+from ._apis.api import ID_FIELDS, STREAM_FIELDS, Api
 from ._apis.patterns import Pattern
 
 _PROMPT_FIELDS = {"messages", "input", "prompt"}
@@ -45,31 +46,32 @@ class Options:
 
     def ttl_of(self, kind: str) -> float:
         own = self.embedding_ttl if kind == "embed" else None
-        return own or self.ttl or apis.APIS[kind].default_ttl
+        return own or self.ttl or APIS[kind].default_ttl
 
-    def rules(self, api: apis.Api) -> list[tuple[str, Pattern]]:
+    def rules(self, api: Api) -> list[tuple[str, Pattern]]:
         """The bypass rules in force, in order. `sampled` is last, since a call can waive it."""
-        sampled = ~apis.REPEATABLE
+        sampled = ~rules.REPEATABLE
         if self.default_temperature == 0:
-            sampled &= apis.SETS_TEMPERATURE
-        rules = {
+            sampled &= rules.SETS_TEMPERATURE
+        by_reason = {
             "store": api.stores,
             "stateful": api.stateful,
-            "remote_media": None if self.cache_remote_media else apis.REMOTE_MEDIA,
-            "stream": None if self.cache_streams and api.assemble else apis.STREAMED,
+            "remote_media": None if self.cache_remote_media else rules.REMOTE_MEDIA,
+            "stream": None if self.cache_streams and api.streams else rules.STREAMED,
             "sampled": sampled if api.samples else None,
         }
-        return [(reason, pattern) for reason, pattern in rules.items() if pattern]
+        return [(reason, pattern) for reason, pattern in by_reason.items() if pattern]
 
     def stripped(self, cached_stream: bool) -> frozenset[str]:
         """The fields that are left out of a key."""
-        names = frozenset((*apis.ID_FIELDS, *apis.STREAM_FIELDS, *self.ignore_fields))
-        return names.difference(apis.STREAM_FIELDS) if cached_stream else names
+        names = frozenset((*ID_FIELDS, *STREAM_FIELDS, *self.ignore_fields))
+        return names.difference(STREAM_FIELDS) if cached_stream else names
 
     @property
     def dropped(self) -> frozenset[str]:
         """The stripped fields that nothing reads. In a Python request they may hold anything."""
-        read = {"model", "extra_body", *apis.STREAM_FIELDS}
-        for api in apis.APIS.values() if self.ignore_fields else ():
-            read.update(word for _, pattern in self.rules(api) for word in pattern.all_words())
-        return frozenset(self.ignore_fields).difference(read).union(apis.ID_FIELDS)
+        read = {"model", "extra_body", *STREAM_FIELDS}
+        for api in APIS.values() if self.ignore_fields else ():
+            for pattern in (api.asks_for_json, *dict(self.rules(api)).values()):
+                read.update(pattern.all_words())
+        return frozenset(self.ignore_fields).difference(read).union(ID_FIELDS)

@@ -2,6 +2,8 @@
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 256
+# What the responses that a process is recording may hold together.
+MAX_RECORDED_BYTES = 128 * 1024 * 1024
 
 # What an entry takes beside its body and strings: object headers and its slot.
 ENTRY_OVERHEAD = 320

@@ -1,15 +1,24 @@
-"""Python values as people write them, reduced to the types that JSON has. Both cores use this."""
+"""Python values as people write them, reduced to the types that JSON has. Both cores use this.
 
+Other libraries' types are known by their modules' and classes' names, so none is imported.
+"""
+
+import dataclasses
+import datetime
 import decimal
 import enum
-from collections.abc import Mapping
+import functools
+import uuid
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._errors import CYCLE, LONE_SURROGATE, too_large
-from ._sizes import MAX_BYTES
+from . import _models as models
+from ._errors import CYCLE, LONE_SURROGATE, too_deep, too_large
+from ._sizes import MAX_BYTES, MAX_DEPTH
 
 Text = bytes | bytearray | memoryview | str
-_BUILT_IN = frozenset((str, dict, list, tuple, int, float, bool, type(None)))
+SCALARS = frozenset((str, int, float, bool, type(None)))
+_BUILT_IN = SCALARS | {dict, list, tuple}
 
 
 def utf8(text: str) -> bytes:
@@ -30,57 +39,94 @@ def text_bytes(text: Any) -> bytes:
 
 
 def plain(value: Any) -> Any:
-    """The value as exactly one of the built-in types. What it contains is left as it is."""
+    """The value as exactly one of the built-in types, with all that a call could read from it.
+
+    What it contains is left as it is. A value that cannot be read in full raises TypeError.
+    """
     for _ in range(8):
-        if type(value) in _BUILT_IN:
+        kind: type = type(value)
+        if kind in _BUILT_IN:
             return value
-        value = _convert(value)
+        value = _converter(kind)(value)
     raise ValueError(CYCLE)
 
 
-def _convert(value: Any) -> Any:
-    if isinstance(value, enum.Enum):
-        return value.value
-    if hasattr(type(value), "model_dump"):
-        return _dump(value)
-    if isinstance(value, Mapping):
-        members = dict(items := value.items())
-        if len(members) != len(items):
-            raise ValueError("a mapping has a repeated member name")
-        return members
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int):
-        return int.__int__(value)
-    if isinstance(value, float):
-        return float.__float__(value)
-    if isinstance(value, list | tuple):
-        return list(value)
+def plain_answer(value: Any, depth: int = 0) -> Any:
+    """An answer as built-in types throughout. Of a model, it keeps what the model would publish."""
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    if type(value) not in _BUILT_IN:
+        is_model = hasattr(type(value), "model_dump")
+        return plain_answer(models.published(value) if is_model else plain(value), depth + 1)
+    if type(value) is dict:
+        return {
+            name: item if type(item) in SCALARS else plain_answer(item, depth + 1)
+            for name, item in value.items()
+        }
+    if type(value) in SCALARS or SCALARS.issuperset(map(type, value)):
+        return value
+    return [plain_answer(item, depth + 1) for item in value]
+
+
+def is_absent(value: object) -> bool:
+    """Whether it is an SDK's `omit` or `NOT_GIVEN`, which as an argument means that there is none."""
+    return type(value).__name__ in ("Omit", "NotGiven") and not value
+
+
+@functools.lru_cache(1024)
+def _converter(kind: type) -> Callable[[Any], Any]:
+    if issubclass(kind, enum.Enum):
+        return lambda member: member.value
+    if issubclass(kind, type):
+        return models.response_format
+    if models.is_model(kind):
+        return models.fields
+    for base, convert in _BY_BASE:
+        if issubclass(kind, base):
+            return convert
+    for base in kind.__mro__:
+        if found := _BY_NAME.get((base.__module__.partition(".")[0], base.__name__)):
+            return found
+    return models.dataclass_fields if dataclasses.is_dataclass(kind) else _refuse
+
+
+def _refuse(value: object) -> Any:
     raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
 
 
-def _dump(model: Any) -> Any:
-    """A pydantic model's fields, but for those that were never set and are None.
-
-    The SDKs send only the fields that were set. Other defaults stay in, since two models that
-    differ only in a default are different requests.
-    """
-    given = model.model_dump(by_alias=True, exclude_unset=True, warnings=False)
-    return _union(model.model_dump(by_alias=True, warnings=False), given)
+def _of_mapping(value: Mapping[Any, Any]) -> dict[Any, Any]:
+    members = dict(items := value.items())
+    if len(members) != len(items):
+        raise ValueError("a mapping has a repeated member name")
+    return members
 
 
-def _union(full: Any, given: Any) -> Any:
-    if type(full) is dict and type(given) is dict:
-        if full == given:
-            return full
-        return {
-            name: _union(value, given.get(name, value))
-            for name, value in full.items()
-            if value is not None or name in given
-        }
-    if type(full) in (list, tuple) and type(given) is type(full) and len(full) == len(given):
-        return list(map(_union, full, given))
-    return full
+def _of_numpy(value: Any) -> Any:
+    # As a list, a record would lose its fields' names, a time its unit, and a long double its end.
+    if value.dtype.kind not in "biufUTO" or (value.dtype.kind == "f" and value.itemsize > 8):
+        raise TypeError(f"JSON cannot hold numpy's type {value.dtype.name}")
+    if value.size > MAX_BYTES // 2:
+        raise too_large()
+    return value.tolist()
+
+
+_BY_BASE: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
+    (Mapping, _of_mapping),
+    (str, str.__str__),
+    (int, int.__int__),
+    (float, float.__float__),
+    (list | tuple, list),
+    (datetime.date | datetime.time, lambda moment: moment.isoformat()),
+    (uuid.UUID, str),
+)
+_BY_NAME: dict[tuple[str, str], Callable[[Any], Any]] = {
+    ("numpy", "ndarray"): _of_numpy,
+    ("numpy", "generic"): _of_numpy,
+    ("pydantic", "AnyUrl"): str,
+    ("pydantic_core", "Url"): str,
+    **{(library, "URL"): str for library in ("httpx", "httpx2", "starlette", "yarl")},
+    **{(library, "Timeout"): vars for library in ("httpx", "httpx2", "openai", "anthropic")},
+}
 
 
 def member_name(name: object) -> bytes:

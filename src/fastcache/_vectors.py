@@ -10,6 +10,7 @@ from ._codec import dumps, loads
 Json = dict[str, Any]
 
 _VECTOR = re.compile(rb'"embedding"\s*:\s*(?=[\["])')
+_ERROR_FIELDS = ("error", "errors", "detail", "details", "message", "messages")
 _PLACEHOLDER = secrets.token_hex(12)
 
 
@@ -59,6 +60,25 @@ def count(body: bytes | None) -> int | None:
         return len(loads(body or b"")["data"])
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def is_error(body: bytes | None) -> bool:
+    """Whether an answer is sure to hold no vectors, in any shape."""
+    try:
+        answer = None if body is None else loads(body)
+    except (ValueError, RecursionError):
+        return True
+    if not isinstance(answer, dict):
+        return isinstance(answer, str)
+    if "embedding" in answer:
+        return not answer["embedding"]
+    return not any(_holds_items(v) for name, v in answer.items() if name not in _ERROR_FIELDS)
+
+
+def _holds_items(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_items, value.values()))
+    return isinstance(value, list) and bool(value)
 
 
 def join(items: list[Item], usage: Any) -> bytes:

@@ -1,35 +1,40 @@
 """A recorded event stream as the answer that it adds up to.
 
-Each function raises ValueError unless the stream ran to its successful end. The result has the
-shape of a JSON answer, so one test of a finished answer serves both.
+The result has the shape of a JSON answer, so one test of a storable answer serves both.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from .._codec import loads
+from .api import Json, Streams
 
-Json = dict[str, Any]
-Events = list[Json | None]  # None stands for [DONE]
+DONE = "[DONE]"
 
 # Text that arrives in pieces. Any other string in a delta is whole.
-_PIECES = frozenset(
-    ("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "arguments"),
-) | {"partial_json", "signature", "transcript", "data"}
+_IN_PIECES = frozenset(
+    ("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "summary"),
+) | {"arguments", "input", "partial_json", "signature", "transcript", "data"}
+# Lists whose items arrive in pieces, each piece with its item's index.
+_BY_INDEX = frozenset(("tool_calls", "reasoning_details"))
 
 
-def assemble(combine: Callable[[Events], Json] | None, body: bytes) -> Json:
-    if combine is None:
+def assemble(streams: Streams | None, body: bytes, *, to_store: bool) -> Json:
+    """Raise ValueError unless the stream ran to an end, which `to_store` must be its success."""
+    if streams is None:
         raise ValueError("this API has no streams")
     try:
-        return combine(_events(body))
+        events, is_done = _events(body)
+        end = DONE if streams.success == DONE and is_done else events[-1].get("type")
+        if end != streams.success and (to_store or end not in streams.other_ends):
+            raise ValueError("the stream did not finish")
+        return streams.combine(events)
     except (LookupError, TypeError, AttributeError, RecursionError):
         raise ValueError("the stream's events do not have the API's shape") from None
 
 
-def _events(body: bytes) -> Events:
-    events: Events = []
-    data: list[bytes] = []
+def _events(body: bytes) -> tuple[list[Json], bool]:
+    """The events, and whether [DONE] follows them."""
+    events, data, is_done = list[Json](), list[bytes](), False
     for line in body.removeprefix(b"\xef\xbb\xbf").splitlines():
         name, _, value = line.partition(b":")
         if name == b"data":
@@ -38,11 +43,14 @@ def _events(body: bytes) -> Events:
             raise ValueError("the stream carries an error")
         elif not line and data:
             if text := b"\n".join(data).strip():
-                events.append(None if text == b"[DONE]" else _event(text))
+                if is_done:
+                    raise ValueError("the stream goes on after its end")
+                if not (is_done := text == b"[DONE]"):
+                    events.append(_event(text))
             data.clear()
     if data:  # a client drops an event that no blank line ends
         raise ValueError("the stream ends inside an event")
-    return events
+    return events, is_done
 
 
 def _event(text: bytes) -> Json:
@@ -52,84 +60,81 @@ def _event(text: bytes) -> Json:
     return event
 
 
-def _until(events: Events, last: str | None) -> list[Json]:
-    """The events of a stream that ends with one of type `last`, or with [DONE] for None."""
-    done = events[-1] is None
-    kept = [event for event in events if event is not None]
-    if len(kept) != len(events) - done or not (kept[-1]["type"] == last if last else done):
-        raise ValueError("the stream did not finish")
-    return kept
-
-
 class _Pieces(list[str]):
-    pass
+    """A string that is still growing."""
 
 
-def _merge(whole: Json, delta: Json) -> None:
+class _Indexed(list[Json]):
+    """A list whose items are still growing."""
+
+    def __init__(self) -> None:
+        self.latest: dict[object, Json] = {}
+
+    def add(self, piece: Json) -> None:
+        # Some servers give every item the same index, or none, so a new id or type starts one too.
+        item = self.latest.get(index := piece.get("index"))
+        if (
+            item is None
+            or any(piece.get(n) and item.get(n) and piece[n] != item[n] for n in ("id", "type"))
+            or (index is None and not piece.get("id") and (piece.get("function") or {}).get("name"))
+        ):
+            self.append(item := {})
+            self.latest[index] = item
+        merge(item, piece)
+
+
+class _Parts(list[Json]):
+    """Content that arrives as a mixture of text and typed parts, as Mistral's thinking does."""
+
+    def add(self, content: str | list[Json]) -> None:
+        for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+            kind = part.get("type")
+            if not (self and kind in ("text", "thinking") and self[-1].get("type") == kind):
+                self.append({})
+            merge(self[-1], part)
+
+
+def merge(whole: Json, delta: Json) -> None:
+    """Add a delta to what has arrived so far. `joined` gives the result."""
     for name, value in delta.items():
         old = whole.get(name)
-        if isinstance(value, str) and name in _PIECES and (not old or isinstance(old, _Pieces)):
-            whole[name] = pieces = old or _Pieces()
+        if not value:
+            if old is None:
+                whole[name] = value
+        elif isinstance(old, _Indexed | _Parts) or isinstance(value, list):
+            whole[name] = _extended(name, old, value)
+        elif isinstance(value, str) and name in _IN_PIECES:
+            whole[name] = pieces = old if isinstance(old, _Pieces) else _Pieces()
             pieces.append(value)
         elif isinstance(value, dict):
             whole[name] = old if isinstance(old, dict) else {}
-            _merge(whole[name], value)
-        elif name == "tool_calls" and value:
-            calls = whole[name] = old or {}
-            for call in value:
-                _merge(calls.setdefault(call.get("index", len(calls)), {}), call)
-        elif isinstance(value, list) and type(old) is list:
-            old.extend(value)
-        elif value or name not in whole:
+            merge(whole[name], value)
+        elif name == "name" and old and value != old:  # some servers split it, and some repeat it
+            whole[name] = old + value
+        else:
             whole[name] = value
 
 
-def _joined(value: Any) -> Any:
+def _extended(name: str, old: Any, new: Any) -> Any:
+    if name in _BY_INDEX:
+        old = old or _Indexed()
+        for piece in new:
+            old.add(piece)
+    elif isinstance(old, _Parts):
+        old.add(new)
+    elif name in ("content", "thinking") and isinstance(new[0], dict) and "type" in new[0]:
+        text, old = old, _Parts()
+        old.add("".join(text) if text else [])
+        old.add(new)
+    else:
+        old = old or []
+        old.extend(new)
+    return old
+
+
+def joined(value: Any) -> Any:
     if isinstance(value, dict):
-        whole = {name: _joined(member) for name, member in value.items()}
-        if isinstance(whole.get("tool_calls"), dict):
-            whole["tool_calls"] = list(whole["tool_calls"].values())
-        return whole
+        return {name: joined(member) for name, member in value.items()}
+    if isinstance(value, _Indexed | _Parts):
+        return list(map(joined, value))
     return "".join(value) if isinstance(value, _Pieces) else value
-
-
-def assemble_choices(events: Events) -> Json:
-    answer: Json = {}
-    choices: dict[int, Json] = {}
-    for event in _until(events, None):
-        for choice in event.pop("choices", None) or ():
-            if "delta" in choice:
-                choice["message"] = choice.pop("delta")
-            whole = choices.setdefault(choice.get("index") or 0, {})
-            if whole.get("finish_reason") and choice.get("finish_reason") == "stop":
-                del choice["finish_reason"]  # a closing chunk must not hide an earlier cut
-            _merge(whole, choice)
-        answer.update((name, value) for name, value in event.items() if value)
-    return answer | {"choices": [_joined(choices[index]) for index in range(len(choices))]}
-
-
-def assemble_response(events: Events) -> Json:
-    kept = _until(events, "response.completed")
-    items = [event["item"] for event in kept if event.get("type") == "response.output_item.done"]
-    answer: Json = kept[-1]["response"]
-    return answer | {"output": answer.get("output") or items}
-
-
-def assemble_message(events: Events) -> Json:
-    answer: Json = {}
-    blocks: dict[int, Json] = {}
-    for event in _until(events, "message_stop"):
-        if event["type"] == "message_start":
-            answer = event["message"]
-        elif event["type"] == "content_block_start":
-            _merge(blocks.setdefault(event["index"], {}), event["content_block"])
-        elif event["type"] == "content_block_delta":
-            del event["delta"]["type"]
-            _merge(blocks[event["index"]], event["delta"])
-        elif event["type"] == "message_delta":
-            _merge(answer, event["delta"] | {"usage": event.get("usage") or {}})
-    content = [_joined(block) for block in blocks.values()]
-    for block in content:
-        if arguments := block.pop("partial_json", None):
-            block["input"] = loads(arguments.encode())
-    return {**_joined(answer), "content": content}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 Op = enum.IntEnum(
     "Op",
-    "PRESENT FILLED FALSE ZERO NOT_NEGATIVE ONE_OF STARTS HAS SOME ANYWHERE ANY ALL NOT",
+    "PRESENT FILLED FALSE ZERO SEED TEXT JSON_TEXT NUMBERS ONE_OF STARTS REGEX "
+    "HAS SOME ANYWHERE ANY ALL NOT",
     start=0,
 )
 
@@ -45,7 +46,12 @@ PRESENT = Pattern(Op.PRESENT)  # anything at all
 FILLED = Pattern(Op.FILLED)  # not null, false, 0, "", [] or {}
 FALSE = Pattern(Op.FALSE)
 ZERO = Pattern(Op.ZERO)
-NOT_NEGATIVE = Pattern(Op.NOT_NEGATIVE)  # a number, 0 or more
+# A number that fixes the sampling. -1 asks for a random seed, and llama.cpp keeps only 32 bits,
+# so a number that ends in 32 ones does too.
+SEED = Pattern(Op.SEED)
+TEXT = Pattern(Op.TEXT)  # a string with more than white space in it
+JSON_TEXT = Pattern(Op.JSON_TEXT)  # a string that parses as JSON
+NUMBERS = Pattern(Op.NUMBERS)  # an array of numbers, and not an empty one
 
 
 def one_of(*words: str) -> Pattern:
@@ -56,6 +62,14 @@ def one_of(*words: str) -> Pattern:
 def starts(*words: str) -> Pattern:
     """As `one_of`, but the string may go on."""
     return Pattern(Op.STARTS, words)
+
+
+def regex(expression: str) -> Pattern:
+    """A string in which Python's `re` finds this, in any case. It is slow, so keep it for rare fields."""
+    return Pattern(Op.REGEX, (expression,))
+
+
+STRING = starts("")
 
 
 def has(**members: Pattern) -> Pattern:
@@ -76,3 +90,8 @@ def some(item: Pattern) -> Pattern:
 def every(item: Pattern) -> Pattern:
     """An array that is not empty, and whose items all fit."""
     return some(PRESENT) & ~some(~item)
+
+
+def typed(*words: str) -> Pattern:
+    """An object whose `type` is one of these words."""
+    return has(type=one_of(*words))

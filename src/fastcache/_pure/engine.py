@@ -4,15 +4,16 @@ import time
 
 from .. import _answers
 from .. import _checks as checks
-from .._apis import APIS, KINDS, TOKEN_FIELDS, Kind, api_of
+from .._apis import APIS, KINDS, api_of
+from .._apis.api import TOKEN_FIELDS, Kind
 from .._caller import Scope, scope_of
-from .._codec import dumps
+from .._codec import dumps_finite
 from .._errors import explain
 from .._fork import Counters
 from .._options import Options
 from .._sizes import MAX_BYTES
 from .._stats import BY_KIND, BY_REASON, COUNTERS, REASONS, REFUSED, TOKENS_SAVED, WRITES
-from .._values import Text, text_bytes
+from .._values import Text, plain_answer, text_bytes
 from .keys import Planner
 from .lookup import Lookup, Plan
 from .matcher import matches, number_of
@@ -51,8 +52,9 @@ class Engine:
         entry = self._entry(lookup, response, ttl)
         if entry is None:
             return False
-        if self.__tiered or lookup._replaces:
-            return self._write_through(entry, lookup._replaces)
+        replaces, lookup._replaces = lookup._replaces, True  # as a further store would
+        if self.__tiered or replaces:
+            return self._write_through(entry, replaces)
         return self._count_write(self.__shelf.put(entry))
 
     def _read_through(self, found: Lookup, max_age: float | None) -> Lookup:
@@ -112,16 +114,23 @@ class Engine:
         seconds = self.__options.ttl_of(lookup.kind) if ttl is None else checks.seconds("ttl", ttl)
         if lookup.key is None:
             return None
+        api, now = APIS[lookup.kind], self.__shelf.now()
         try:
             body, answer = _read_answer(lookup, response)
-            finished = len(body) <= MAX_BYTES and matches(APIS[lookup.kind].finished, answer)
+            finished = (
+                len(body) <= MAX_BYTES
+                and matches(api.storable, answer)
+                and (not lookup._asks_for_json or matches(api.gives_json, answer))
+            )
+            if finished and matches(api.expiring, answer):
+                seconds = min(seconds, _answers.seconds_left(lookup, body))
+                finished = seconds > 0
         except Exception:  # as in _probe
             finished = False
         accept = self.__options.accept
         if not finished or (accept is not None and not _answers.accepted(accept, lookup, body)):
             self._count_write(False)
             return None
-        now = self.__shelf.now()
         return Entry(
             *(lookup.key, body, now, now + seconds, lookup._since),
             tokens=_tokens_of(answer.get("usage")),
@@ -147,8 +156,9 @@ def _read_answer(lookup: Lookup, response: object) -> tuple[bytes, Tree]:
     if isinstance(response, Text):
         body = text_bytes(response)
         return body, read(body)
-    answer = pack(response)
-    return dumps(response), answer
+    value = response if type(response) is dict else plain_answer(response)
+    answer = pack(value)
+    return dumps_finite(value), answer
 
 
 def _tokens_of(usage: Tree) -> int:

@@ -2,7 +2,9 @@
 
 import hashlib
 
-from .._apis import APIS, STREAMED, Kind, api_of
+from .._apis import APIS, api_of
+from .._apis.api import Kind
+from .._apis.rules import STREAMED
 from .._caller import Scope, scope_of
 from .._errors import NOT_AN_OBJECT
 from .._options import Options
@@ -47,8 +49,10 @@ class Planner:
             for reason, pattern in self.rules[kind]
             if matches(pattern, fields) or (searches and reason == "stateful")
         )
+        has_prompt = matches(APIS[kind].has_prompt, fields)
+        asks_for_json = matches(APIS[kind].asks_for_json, fields)
         key = prefix + hashlib.sha256(document).hexdigest()
-        return Plan(kind, scope, key, model, stream, next(reasons, None))
+        return Plan(kind, scope, key, model, stream, has_prompt, asks_for_json, next(reasons, None))
 
     def key_of(self, kind: Kind, request: object, scope: Scope, vary: object) -> str:
         return self.plan(api_of(kind).kind, request, scope_of(scope), vary).key

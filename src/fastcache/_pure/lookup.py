@@ -4,7 +4,7 @@ import copy
 from typing import Any, Literal, NamedTuple
 
 from .. import _answers
-from .._apis import Kind
+from .._apis.api import Kind
 from .shelf import Entry
 
 
@@ -14,6 +14,8 @@ class Plan(NamedTuple):
     key: str = ""
     model: str | None = None
     stream: bool = False
+    has_prompt: bool = True
+    asks_for_json: bool = False
     reason: str | None = None
     detail: str | None = None
 
@@ -29,7 +31,8 @@ class Lookup:
         self.body: bytes | None = None
         self.age: float | None = None
         self.response: Any = None
-        self._scope = plan.scope
+        self._scope, self._has_prompt = plan.scope, plan.has_prompt
+        self._asks_for_json = plan.asks_for_json
         self._entry: Entry | None = None
         self._cached_usage: dict[str, Any] | None = None
         self._since = since  # when the search began: a later invalidation voids its answer
@@ -66,7 +69,7 @@ class Lookup:
         found = copy.copy(self)
         found.tier = "redis" if from_redis else "memory"
         found.body, found.age = entry.body, max(now - entry.created, 0.0)
-        found._entry, found._replaces = entry, False
+        found._entry, found._replaces = entry, True
         return found
 
     def _answered(

@@ -1,7 +1,9 @@
 """The patterns of fastcache._apis.patterns, evaluated on a tree."""
 
+import re
+
 from .._apis.patterns import Op, Pattern
-from .tree import Integer, Members, Tree
+from .tree import Integer, Members, Tree, read
 
 
 def number_of(node: Tree) -> float | None:
@@ -32,10 +34,33 @@ def matches(pattern: Pattern, node: Tree) -> bool:
             return bool(node) and number_of(node) != 0
         case Op.ZERO:
             return number_of(node) == 0
-        case Op.NOT_NEGATIVE:
-            return (number := number_of(node)) is not None and number >= 0
+        case Op.SEED:
+            return _is_seed(node)
+        case Op.TEXT:
+            return isinstance(node, str) and bool(node) and not node.isspace()
+        case Op.JSON_TEXT:
+            return isinstance(node, str) and _parses(node)
+        case Op.NUMBERS:
+            return isinstance(node, list) and bool(node) and {*map(type, node)} <= {float, Integer}
+        case Op.REGEX:
+            return isinstance(node, str) and bool(re.search(words[0], node, re.IGNORECASE))
         case Op.FALSE:
             return node is False
+    return True
+
+
+def _is_seed(node: Tree) -> bool:
+    if (number := number_of(node)) is None or number < 0:
+        return False
+    # 2**32 divides 10**32, so an integer's last 32 digits decide its last 32 bits.
+    return (int(node[-32:]) if isinstance(node, Integer) else number) % 2**32 != 2**32 - 1
+
+
+def _parses(text: str) -> bool:
+    try:
+        read(text.encode())
+    except ValueError:
+        return False
     return True
 
 

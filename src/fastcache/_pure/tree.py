@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from .._errors import BAD_UTF8, BOM, CYCLE, NOT_FINITE, too_deep, too_large
 from .._sizes import MAX_BYTES, MAX_DEPTH
-from .._values import integer_digits, member_name, plain, utf8
+from .._values import integer_digits, is_absent, member_name, plain, utf8
 
 # None, bool, str, float, Integer, list or Members.
 Tree = Any
@@ -80,7 +80,10 @@ def _check_strings(tree: Tree) -> None:
 
 
 def pack(value: object, dropped: Collection[str] = ()) -> Tree:
-    """Members named in `dropped` are left out of the root and of its extra_body."""
+    """Given `dropped`, the value is a request.
+
+    Those members are left out of its root and of its extra_body, and absent arguments out of its root.
+    """
     return _Packer().pack(value, dropped)
 
 
@@ -109,6 +112,8 @@ class _Packer:
         nodes = []
         if isinstance(value, dict):
             for key, item in list(value.items()):
+                if dropped and len(self.parents) == 1 and is_absent(item):
+                    continue
                 if (name := member_name(key).decode()) not in dropped:
                     self.count(len(name))
                     is_extra = name == "extra_body" and len(self.parents) == 1

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
-from ._http import Header
+from ._freshness import Header
 
 AsgiScope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]

@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 
 from .._io import finish
-from ._http import Recording
+from ._recording import Recording
 
 
 class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):

@@ -12,18 +12,19 @@ from .._llm import AsyncLLMCache
 from .._sizes import MAX_BYTES
 from . import _asgi_io as io
 from ._asgi_io import App, AsgiScope, Message, Receive, Send
+from ._freshness import Header, varies_on
 from ._http import (
-    Header,
-    Recording,
     Route,
     bypass_status,
     forward_status,
     hit_headers,
-    inflate,
     kind_of,
+    lower_case,
     report,
     with_body,
 )
+from ._recording import Recording, inflate
+from ._vary import LearnedHeaders
 
 __all__ = ["CacheMiddleware", "Variant"]
 
@@ -78,6 +79,7 @@ class CacheMiddleware:
         self.app, self._cache, self._identify = app, cache, identify
         self._on_hit = checks.function("on_hit", on_hit)
         self._variant = checks.function("variant", variant)
+        self._learned = LearnedHeaders(_READ_HEADERS - {b"cache-control"})
         self._routes: dict[tuple[Any, ...], Route | None] = {}
 
     async def __call__(self, asgi: AsgiScope, receive: Receive, send: Send) -> None:
@@ -119,16 +121,21 @@ class CacheMiddleware:
                 chosen: Variant | None = await _result(self._variant(asgi, model))
                 own, sampled = chosen or Variant()
                 vary = vary if own is None else [vary, own]
-            found = cache._probe(kind, body, scope, vary, bypass, refresh, max_age, sampled)
-            answer = found.body
-            if answer is None or self._on_hit:
-                exchange = cache._exchange(found, body, vary, refresh, max_age)
+            keyed = (
+                self._learned.add_to(vary, asgi["path"], asgi["headers"]) if self._learned else vary
+            )
+            found = cache._probe(kind, body, scope, keyed, bypass, refresh, max_age, sampled)
+            answer, has_prompt = found.body, found._has_prompt
+            if has_prompt and (answer is None or self._on_hit):
+                exchange = cache._exchange(found, body, keyed, refresh, max_age)
         except Exception as error:
             report("the variant hook or the lookup", error)
             return await self._pass_on(asgi, body, receive, send, "error")
+        if not has_prompt:  # one of the app's own routes, whose path happens to end alike
+            return await self.app(asgi, io.with_request(body, receive), send)
         if answer is None or self._on_hit:
             with exchange:
-                return await self._complete(exchange, route, asgi, body, receive, send)
+                return await self._complete(exchange, route, vary, asgi, body, receive, send)
         cache._count(found)
         await send(
             {"type": "http.response.start", "status": 200, "headers": hit_headers(found, answer)}
@@ -156,6 +163,7 @@ class CacheMiddleware:
         self,
         exchange: Exchange,
         route: Route,
+        vary: object,
         asgi: AsgiScope,
         body: bytes,
         receive: Receive,
@@ -180,7 +188,15 @@ class CacheMiddleware:
         exchange.count()
         if answer := exchange.found.body:
             return await io.respond(send, 200, hit_headers(exchange.found, answer), answer)
-        while not await _Forward(exchange, route, send).run(self.app, asgi, receive):
+        path, sent = asgi["path"], list(asgi["headers"])  # the app may edit its scope
+
+        def heed_vary(names: frozenset[bytes]) -> None:
+            if self._learned.learn(path, names):
+                exchange.store_under(self._learned.add_to(vary, path, sent))
+            else:
+                exchange.may_store = False
+
+        while not await _Forward(exchange, route, send, heed_vary).run(self.app, asgi, receive):
             pass  # the answer to a reduced batch was of no use, so the whole one is sent
 
 
@@ -191,7 +207,14 @@ async def _result(value: Soon[T]) -> T:
 class _Forward:
     """One call of the app. Its response goes out as it comes, unless it must be merged first."""
 
-    def __init__(self, exchange: Exchange, route: Route, send: Send) -> None:
+    def __init__(
+        self,
+        exchange: Exchange,
+        route: Route,
+        send: Send,
+        heed_vary: Callable[[frozenset[bytes]], None],
+    ) -> None:
+        self._heed_vary = heed_vary
         self._exchange, self._send = exchange, io.adding(forward_status(exchange, route), send)
         self._recording: Recording | None = None
         self._headers: list[Header] = []
@@ -215,7 +238,10 @@ class _Forward:
         if message["type"] == "http.response.start":
             self._headers = list(message.get("headers", ()))
             message = {**message, "headers": self._headers}
-            self._recording = Recording(self._exchange, message["status"], self._headers, inflate)
+            headers = lower_case(self._headers)
+            if message["status"] == 200 and (names := varies_on(headers)):
+                self._heed_vary(names)
+            self._recording = Recording(self._exchange, message["status"], headers, inflate)
         recording = self._recording
         if recording and message["type"] == "http.response.body":
             recording.add(bytes(message.get("body", b"")))

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import uuid
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import httpx2
@@ -13,17 +14,18 @@ from .._exchange import Exchange
 from .._io import finish
 from .._llm import AsyncLLMCache, LLMCache
 from .._llm_base import BaseLLMCache
+from ._freshness import Header, varies_on
 from ._http import (
-    Header,
-    Recording,
     Route,
     bypass_status,
     forward_status,
     hit_headers,
     kind_of,
+    lower_case,
     report,
     with_body,
 )
+from ._recording import Recording
 from ._relay import AsyncRelay, BlockingRelay, Relay
 
 __all__ = ["AsyncCacheTransport", "CacheTransport", "scope_of_key"]
@@ -40,6 +42,7 @@ _VOLATILE = frozenset(
     x-stainless-raw-response x-stainless-read-timeout x-stainless-retry-count x-stainless-runtime
     x-stainless-runtime-version x-stainless-stream-helper x-stainless-timeout""".split()
 )
+_NEVER_KEYED = _VOLATILE | {b"cache-control", b"*"}
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)  # as in both SDKs
 
 
@@ -64,8 +67,10 @@ def _route(url: str, headers: tuple[Header, ...]) -> tuple[Route, str | None] | 
     return Route.of(kind, url, others), _digest(secrets) if secrets else None
 
 
-def _decode(body: bytes, coding: bytes, limit: int) -> bytes:
-    return httpx2.Response(200, headers=[(b"content-encoding", coding)], content=body).content
+def _decode(chunks: list[bytes], coding: bytes) -> Iterator[bytes]:
+    """In pieces of bounded size, and in each coding that the client itself can read."""
+    headers = [(b"content-encoding", coding)]
+    return httpx2.Response(200, headers=headers, content=iter(chunks)).iter_bytes()
 
 
 def _answer(found: Lookup) -> httpx2.Response:
@@ -110,6 +115,8 @@ class _Transport:
         try:
             body, scope = request.read(), self._scope or credentials or self._private_scope
             found = self._cache._probe(kind, body, scope, vary, bypass, refresh, max_age, None)
+            if not found._has_prompt:
+                return None
             if found.hit:
                 return _answer(self._cache._count(found))
             return _Pending(self._cache._exchange(found, body, vary, refresh, max_age), route)
@@ -155,7 +162,9 @@ class _Transport:
             )
         response = await self._send(request)
         headers = [*response.headers.raw, forward_status(exchange, route)]
-        recording = Recording(exchange, response.status_code, headers, _decode)
+        lowered = lower_case(headers)
+        exchange.may_store &= varies_on(lowered).isdisjoint(self._unkeyed(request))
+        recording = Recording(exchange, response.status_code, lowered, _decode)
         if not recording.is_open:
             return _like(response, headers, response.stream)
         relay = self._relay(response.stream, recording)
@@ -168,6 +177,13 @@ class _Transport:
             if whole is None
             else _like(response, with_body(headers, whole), httpx2.ByteStream(whole))
         )
+
+    def _unkeyed(self, request: httpx2.Request) -> frozenset[bytes]:
+        """The headers in which another request with this one's key may differ from it."""
+        if self._scope is not None:
+            return _NEVER_KEYED | {*_CREDENTIALS, b"cookie"}
+        has_key = any(name.lower() in _CREDENTIALS for name, _ in request.headers.raw)
+        return _NEVER_KEYED | {b"cookie"} if has_key else _NEVER_KEYED
 
 
 def _like(response: httpx2.Response, headers: list[Header], stream: Any) -> httpx2.Response:

@@ -1,0 +1,131 @@
+"""OpenAI's chat completions and legacy completions, and the servers that imitate them."""
+
+from typing import Any
+
+from .api import Api, Json, Streams
+from .events import DONE, joined, merge
+from .patterns import (
+    FILLED,
+    JSON_TEXT,
+    PRESENT,
+    STRING,
+    TEXT,
+    Pattern,
+    every,
+    has,
+    one_of,
+    some,
+    typed,
+)
+from .rules import (
+    BROKEN_JSON,
+    CITES_A_SEARCH,
+    CUT_SHORT,
+    ENDED,
+    FAILED,
+    HAS_ERROR,
+    JSON_FORMAT,
+    PROVIDER_TOOLS_IN_MESSAGES,
+    URL,
+    USED_PROVIDER_TOOLS,
+    stateful,
+)
+
+_ASKS_FOR_JSON = has(
+    response_format=JSON_FORMAT,
+    json_schema=FILLED,  # llama.cpp
+    guided_json=FILLED,  # this and the next: vLLM
+    structured_outputs=has(json=FILLED, json_object=FILLED),
+)
+
+# Some servers write every member, and leave those that do not apply empty.
+_CALLS_A_TOOL = has(tool_calls=FILLED, function_call=has(name=FILLED))
+_BAD_ARGUMENTS = has(arguments=BROKEN_JSON)
+_NO_ARGUMENTS = has(name=FILLED) & ~has(arguments=FILLED)
+_CUT_BEFORE_ARGUMENTS = has(finish_reason=one_of("length")) & has(
+    message=has(function_call=_NO_ARGUMENTS, tool_calls=some(has(function=_NO_ARGUMENTS)))
+)
+_OBJECT = FILLED & ~STRING & ~some(PRESENT)  # Cloudflare gives structured output parsed
+_SAYS_SOMETHING = _CALLS_A_TOOL | has(
+    content=TEXT | some(TEXT | has(text=TEXT, type=~one_of("text", "thinking"))) | _OBJECT,
+    audio=has(data=FILLED),
+    images=FILLED,
+)
+_BAD_MESSAGE = CITES_A_SEARCH | has(
+    refusal=FILLED,
+    content=some(typed("refusal", "tool_reference")),
+    function_call=_BAD_ARGUMENTS,
+    tool_calls=some(has(function=_BAD_ARGUMENTS, type=FILLED & ~one_of("function", "custom"))),
+    executed_tools=FILLED,  # Groq
+    context=has(citations=FILLED),  # Azure
+    images=some(has(image_url=has(url=URL))),  # such a link ends at a time that nobody states
+)
+_BAD_CHOICE = HAS_ERROR | has(
+    native_finish_reason=CUT_SHORT,
+    provider_specific_fields=has(native_finish_reason=CUT_SHORT),
+    content_filter_results=HAS_ERROR,
+)
+_SEARCHED = USED_PROVIDER_TOOLS | has(
+    citations=FILLED,
+    search_results=FILLED,
+    web_search=FILLED,
+    vertex_ai_grounding_metadata=some(FILLED),
+)
+
+
+def _storable(choice: Pattern) -> Pattern:
+    return has(
+        choices=every(has(finish_reason=ENDED) & choice & ~(_BAD_CHOICE | _CUT_BEFORE_ARGUMENTS))
+    ) & ~(FAILED | _SEARCHED)
+
+
+def _audio_expiries(answer: Json) -> list[Any]:
+    return [
+        (choice["message"].get("audio") or {}).get("expires_at") for choice in answer["choices"]
+    ]
+
+
+def _combine(events: list[Json]) -> Json:
+    answer: Json = {}
+    choices: dict[int, Json] = {}
+    for event in events:
+        for choice in event.pop("choices", None) or ():
+            if "delta" in choice:
+                choice["message"] = choice.pop("delta")
+            whole = choices.setdefault(choice.get("index") or 0, {})
+            if whole.get("finish_reason") and choice.get("finish_reason") == "stop":
+                del choice["finish_reason"]  # a closing chunk must not hide an earlier cut
+            merge(whole, choice)
+        answer.update((name, value) for name, value in event.items() if value)
+    return answer | {"choices": [joined(choices[index]) for index in range(len(choices))]}
+
+
+CHAT = Api(
+    kind="chat",
+    path="/chat/completions",
+    has_prompt=has(messages=PRESENT),
+    stateful=stateful(messages=PROVIDER_TOOLS_IN_MESSAGES),
+    asks_for_json=_ASKS_FOR_JSON,
+    storable=_storable(has(message=_SAYS_SOMETHING & ~_BAD_MESSAGE)),
+    gives_json=has(
+        choices=every(
+            has(
+                message=_CALLS_A_TOOL | has(content=JSON_TEXT | some(has(text=JSON_TEXT)) | _OBJECT)
+            )
+        )
+    ),
+    expiring=has(choices=some(has(message=has(audio=has(expires_at=FILLED))))),
+    expiries=_audio_expiries,
+    streams=Streams(_combine, DONE),
+)
+
+COMPLETION = Api(
+    kind="completion",
+    path="/completions",
+    has_prompt=has(prompt=PRESENT),
+    stateful=stateful(),
+    asks_for_json=_ASKS_FOR_JSON,
+    storable=_storable(has(text=TEXT)),
+    gives_json=has(choices=every(has(text=JSON_TEXT))),
+    streams=Streams(_combine, DONE),
+)

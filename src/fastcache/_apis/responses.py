@@ -1,0 +1,69 @@
+"""OpenAI's Responses API."""
+
+from .api import Api, Json, Streams
+from .patterns import FALSE, FILLED, JSON_TEXT, PRESENT, TEXT, has, one_of, some, typed
+from .rules import (
+    BROKEN_JSON,
+    CITES_A_SEARCH,
+    FAILED,
+    JSON_FORMAT,
+    OWN_TOOL,
+    PROVIDER_TOOLS,
+    USED_PROVIDER_TOOLS,
+    stateful,
+)
+
+_ITEM_REFERENCE = typed("item_reference") | has(id=PRESENT) & ~has(type=PRESENT, role=PRESENT)
+# In a `configuration_update` item
+_UPDATED_TOOLS = some(~(has(definition=OWN_TOOL, reference=OWN_TOOL) | OWN_TOOL))
+_ADDS_PROVIDER_TOOLS = has(tools=PROVIDER_TOOLS | has(add=_UPDATED_TOOLS, replace=_UPDATED_TOOLS))
+_JSON_TEXT_FORMAT = has(text=has(format=JSON_FORMAT))
+
+_ENDED = has(status=one_of("completed")) | (
+    has(status=one_of("incomplete"))
+    & has(incomplete_details=has(reason=one_of("max_output_tokens")))
+)
+_OWN_CALL = (
+    typed("function_call", "custom_tool_call", "computer_call", "local_shell_call")
+    | typed("apply_patch_call")
+    | typed("shell_call") & ~has(environment=~typed("local"))
+    | has(execution=one_of("client"))
+)
+# An item that is not known to be the model's own is taken to come from a provider's tool.
+_BAD_ITEM = (
+    ~(typed("message", "reasoning", "compaction", "configuration_update") | _OWN_CALL)
+    | typed("function_call") & has(arguments=BROKEN_JSON, status=one_of("incomplete"))
+    | has(content=some(has(refusal=FILLED) | CITES_A_SEARCH))
+)
+_MESSAGE = typed("message")
+
+
+def _combine(events: list[Json]) -> Json:
+    items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+    answer: Json = events[-1]["response"]
+    return answer | {"output": answer.get("output") or items}
+
+
+RESPONSES = Api(
+    kind="responses",
+    path="/responses",
+    has_prompt=has(input=PRESENT, prompt=has(id=PRESENT)),
+    stateful=stateful(
+        input=some(_ITEM_REFERENCE | _ADDS_PROVIDER_TOOLS),
+        prompt=~has(version=FILLED),
+        generate=FALSE,
+    ),
+    stores=~has(store=FALSE),
+    asks_for_json=_JSON_TEXT_FORMAT | has(text_format=JSON_FORMAT, input=some(_JSON_TEXT_FORMAT)),
+    storable=_ENDED
+    & has(output=some(_OWN_CALL | _MESSAGE & has(content=some(has(text=TEXT)))) & ~some(_BAD_ITEM))
+    & ~(FAILED | USED_PROVIDER_TOOLS),
+    gives_json=has(
+        output=some(_OWN_CALL)
+        | some(_MESSAGE & ~has(phase=one_of("commentary")))
+        & ~some(
+            _MESSAGE & ~has(phase=one_of("commentary")) & has(content=some(has(text=~JSON_TEXT)))
+        )
+    ),
+    streams=Streams(_combine, "response.completed", ("response.incomplete", "response.failed")),
+)

@@ -1,0 +1,162 @@
+"""`json()` of a stream, beside what the SDKs' own accumulators make of it."""
+
+import json
+
+import anthropic
+import httpx2
+import openai
+import pytest
+from provider import events
+from support import chat, encode, exchanges, put
+
+from fastcache import LLMCache
+
+
+def assembled(kind, body):
+    return LLMCache().fetch(kind, chat(stream=True), lambda _: body, scope="a").json()
+
+
+def sse(*payloads):
+    return b"".join(b"data: %b\n\n" % encode(payload) for payload in payloads)
+
+
+def by_the_sdk(kind, body):
+    reply = httpx2.Response(200, headers={"content-type": "text/event-stream"}, text=body)
+    options = {
+        "api_key": "k",
+        "http_client": httpx2.Client(transport=httpx2.MockTransport(lambda _: reply)),
+    }
+    if kind == "messages":
+        client = anthropic.Anthropic(**options)
+        with client.beta.messages.stream(model="m", messages=[], max_tokens=1) as stream:
+            final = stream.get_final_message()
+    elif kind == "responses":
+        with openai.OpenAI(**options).responses.stream(model="m", input="") as stream:
+            final = stream.get_final_response()
+    else:
+        with openai.OpenAI(**options).chat.completions.stream(model="m", messages=[]) as stream:
+            final = stream.until_done().current_completion_snapshot
+    return final.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+
+
+def differences(theirs, ours, path=""):
+    """Where the SDK has something that we lack or have otherwise."""
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        for name in theirs:
+            yield from differences(theirs[name], ours.get(name), f"{path}.{name}")
+    elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
+        for one, other in zip(theirs, ours, strict=True):
+            yield from differences(one, other, path)
+    elif theirs and theirs != ours:
+        # OpenAI's accumulator adds up whatever a server repeats in each chunk, such as the role.
+        is_repeated = isinstance(ours, str) and ours and not str(theirs).replace(ours, "")
+        # It cannot follow Mistral's content in parts, and loses text there.
+        if not is_repeated and not (path.endswith(".message.content") and isinstance(ours, list)):
+            yield path
+
+
+# It also keeps the first chunk's values where we keep the last's, and sums or joins these labels.
+OWN_WAYS = {".created", ".id", ".model", ".object", ".obfuscation", ".p", ".service_tier"} | {
+    ".x_groq.seed",
+    ".choices.text",
+    ".choices.message.token_id",
+    ".choices.message.channel",
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("recordings", ["exchanges", "providers"])
+def test_every_recorded_stream(recordings):
+    compared, found = 0, {}
+    for each in exchanges(recordings):
+        kind, body = each["kind"], each["response"]
+        if kind == "completion" or not body.startswith(("data:", "event:", ":")):
+            continue
+        try:
+            theirs = by_the_sdk(kind, body)
+        except Exception:  # an error in the stream, or a server that the accumulator cannot follow
+            continue
+        if kind == "chat" and "[DONE]" not in body:
+            continue
+        compared += 1
+        paths = set(differences(theirs, assembled(kind, body)))
+        if paths := paths - OWN_WAYS if kind == "chat" else paths:
+            found[each["line"]] = paths
+    assert (found, compared > 90) == ({}, True)
+
+
+def test_recorded_completions_are_their_pieces():
+    for each in exchanges():
+        if each["kind"] == "completion" and each["response"].startswith("data:"):
+            lines = [
+                line[5:] for line in each["response"].splitlines() if line.startswith("data: {")
+            ]
+            pieces = [choice for line in lines for choice in json.loads(line)["choices"]]
+            for choice in assembled("completion", each["response"])["choices"]:
+                own = [
+                    piece.get("text", "")
+                    for piece in pieces
+                    if piece.get("index", 0) == choice.get("index", 0)
+                ]
+                assert choice["text"] == "".join(own)
+
+
+def message_of(*deltas):
+    body = sse(*({"choices": [{"delta": delta}]} for delta in deltas)) + b"".join(events())
+    return assembled("chat", body)["choices"][0]["message"]
+
+
+def test_a_custom_tools_input_is_whole():
+    pieces = [{"id": "c", "custom": {"name": "f", "input": "a"}}, {"custom": {"input": "b"}}]
+    message = message_of(*({"tool_calls": [{"index": 0, **piece}]} for piece in pieces))
+    assert message["tool_calls"] == [
+        {"index": 0, "id": "c", "custom": {"name": "f", "input": "ab"}}
+    ]
+
+
+@pytest.mark.parametrize("index", [{"index": 0}, {}])
+def test_calls_that_share_an_index_stay_apart(index):
+    calls = [{"id": name, "function": {"name": name, "arguments": "{}"}, **index} for name in "fg"]
+    assert message_of(*({"tool_calls": [call]} for call in calls))["tool_calls"] == calls
+
+
+def test_thinking_parts_survive_the_text_that_follows():
+    def thought(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    contents = ["", [thought("a")], [thought("b")], "c", "d"]
+    assert message_of(*({"content": content} for content in contents))["content"] == [
+        thought("ab"),
+        {"type": "text", "text": "cd"},
+    ]
+
+
+def anthropic_stream(block, *deltas):
+    return sse(
+        {"type": "message_start", "message": {"usage": {"input_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        {"type": "message_stop"},
+    )
+
+
+def test_citations_stay_apart():
+    citations = [{"type": "char_location", "cited_text": text} for text in "ab"]
+    deltas = ({"type": "citations_delta", "citation": citation} for citation in citations)
+    body = anthropic_stream({"type": "text", "text": "x", "citations": None}, *deltas)
+    assert assembled("messages", body)["content"][0]["citations"] == citations
+
+
+def test_a_stream_that_is_not_stored_still_has_its_answer():
+    cut = anthropic_stream(
+        {"type": "tool_use"}, {"type": "input_json_delta", "partial_json": '{"a'}
+    )
+    response = {"status": "incomplete", "output": [{"type": "function_call"}]}
+    incomplete = sse({"type": "response.incomplete", "response": response})
+    assert assembled("messages", cut)["content"] == [{"type": "tool_use", "partial_json": '{"a'}]
+    assert assembled("responses", incomplete) == response
+    for kind, body in (("messages", cut), ("responses", incomplete)):
+        assert not put(
+            LLMCache(cache_streams=True), chat(stream=True, store=False), body, kind=kind
+        )
