@@ -21,10 +21,9 @@ from .workspace cimport Workspace, borrow, give_back
 from fastcache import _answers, _apis, _checks
 from fastcache._apis.api import TOKEN_FIELDS as TOKEN_NAMES
 from fastcache._caller import scope_of
-from fastcache._codec import dumps_finite
+from fastcache._codec import with_body
 from fastcache._errors import explain
 from fastcache._stats import REASONS
-from fastcache._values import plain_answer
 
 cdef enum:  # the counters, as fastcache._stats.llm_stats reads them
     WRITES, REFUSED, TOKENS_SAVED, BY_REASON
@@ -206,9 +205,8 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
             entry.body = as_bytes(response)
             read(&work.tape, work.tape.start, entry.body)
         else:
-            value = response if type(response) is dict else plain_answer(response)
+            value, entry.body = with_body(response)
             pack(&work.tape, work.tape.start, value, NULL, &may_repeat)
-            entry.body = dumps_finite(value)
         entry.tokens = tokens_of(member(work.tape.start, b"usage"))
         finished = (
             len(entry.body) <= MAX_BYTES

@@ -14,7 +14,6 @@ from .tape cimport (
 )
 from .writer cimport string_of
 
-import functools
 import re
 
 cdef enum:  # in the order of fastcache._apis.patterns.Op
@@ -46,7 +45,12 @@ cdef class Matcher:
         free(self.rule.parts)
 
 
-matcher_of = functools.cache(Matcher)  # the patterns are few, and share their parts
+cdef dict matchers = {}  # by pattern. They are few, share their parts, and are never freed
+
+
+def matcher_of(pattern):
+    # If two threads make one at once, setdefault gives both the one that is kept.
+    return matchers.get(pattern) or matchers.setdefault(pattern, Matcher(pattern))
 
 
 cdef Rule* rule_of(pattern) except NULL:

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import datetime
+import decimal
 import json
 import math
 import re
@@ -103,6 +104,8 @@ def in_base64(*numbers):
         *[("chat", calls(good), True) for good in ('{"a": "\\n語\\""}', "", {"a": 1})],
         *[("chat", calls(bad), False) for bad in ('{"a": ', "{'a': 1}", '{"a": "\n"}', "{}{}")],
         ("chat", calls("", finish="length"), False),
+        ("chat", said("length", tool_calls=[{"type": "custom", "custom": {"input": "a"}}]), False),
+        ("responses", output(item={"type": "custom_tool_call", "status": "incomplete"}), False),
         ("chat", said(function_call={"name": "f", "arguments": "{"}), False),
         ("chat", said(tool_calls=[{"type": "custom", "custom": {"input": "{"}}]), True),
         ("responses", output(item={"type": "function_call", "arguments": "{"}), False),
@@ -322,3 +325,11 @@ def test_an_answer_that_is_a_model_keeps_its_subclasses_fields_and_its_secrets(c
 
     assert put(cache, chat(), Answer(choices=[Choice(message=Text(content="x"))]))
     assert cache.lookup("chat", chat(), scope="a").json() == said(role="assistant", content="x")
+
+
+def test_models_inside_an_answer_are_judged_as_they_are_stored(cache):
+    hidden = pydantic.create_model("M", content=(str, pydantic.Field(exclude=True)))(content="x")
+    parsed = pydantic.create_model("M", content=str, price=decimal.Decimal)(content="x", price=1)
+    assert not put(cache, chat(), {"choices": [GOOD | {"message": hidden}]})
+    assert put(cache, chat(), {"choices": [GOOD | {"message": parsed}]})
+    assert cache.lookup("chat", chat(), scope="a").json()["choices"][0]["message"]["price"] == "1"

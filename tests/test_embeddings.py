@@ -141,6 +141,8 @@ def test_an_error_is_passed_on_and_a_wrong_count_is_asked_again(cache):
     "error",
     [
         {"error": {"message": "embedding service overloaded", "param": "embedding"}},
+        [{"error": {"message": "embedding service overloaded"}}],
+        {"object": "error", "param": ["input"]},
         {"detail": [{"loc": ["body", "embedding", 0]}]},
         {"object": "error", "message": "embedding", "data": []},
         b'<html>"embedding" is down</html>',

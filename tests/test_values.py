@@ -91,7 +91,7 @@ class Dumps:
         return {}
 
 
-@pytest.mark.parametrize("kind", [UserMessage, Excluded, Private, Late])
+@pytest.mark.parametrize("kind", [UserMessage, Excluded, Private, Late, Masked, Summarised])
 def test_whatever_the_call_could_read_is_in_the_key(kind):
     cats, dogs, again = (
         key(Request.model_construct(messages=[kind(content=text)]))
@@ -100,7 +100,7 @@ def test_whatever_the_call_could_read_is_in_the_key(kind):
     assert again == cats != dogs
 
 
-@pytest.mark.parametrize("kind", [Masked, Summarised, Secret, Shadowed, Dumps])
+@pytest.mark.parametrize("kind", [Secret, Shadowed, Dumps])
 def test_what_cannot_be_read_in_full_bypasses(cache, kind):
     found = cache.lookup(
         "chat", Request.model_construct(messages=[kind(content="cats")]), scope="a"
@@ -124,6 +124,28 @@ def test_class_variables_tell_classes_apart(base):
         != key(chat(messages=[message("user")]))
         == key(chat())
     )
+
+
+@pytest.mark.parametrize(
+    "base", [Message, pydantic.RootModel[int], dataclasses.make_dataclass("M", [])]
+)
+@pytest.mark.parametrize("trait", ["stop", "_role", "property"])
+def test_so_does_anything_else_that_a_class_adds(base, trait):
+    def message(value):
+        members = {"__annotations__": {trait: ClassVar}, "__module__": __name__, trait: [value]}
+        if trait == "property":
+            members = {"__module__": __name__, "name": property(lambda _: value)}
+        kind = type(value, (base,), members)
+        return kind(1) if issubclass(kind, pydantic.RootModel) else kind()
+
+    assert key(chat(message("a"))) != key(chat(message("b")))
+
+
+def test_dataclasses_that_differ_only_in_name_or_in_a_slot():
+    human, system = (type(name, (Point,), {"__slots__": ("role",)}) for name in ("Human", "System"))
+    tagged = human(1)
+    tagged.role = "x"
+    assert len({key(chat(each)) for each in (human(1), system(1), tagged)}) == 3
 
 
 class Options(BaseModel):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ._values import plain_answer
@@ -34,14 +35,17 @@ def loads(data: bytes) -> Any:
     return json.loads(data)
 
 
-def dumps_finite(value: Any) -> bytes:
-    """Compact JSON, for a value that is known to hold no NaN or infinity."""
-    return _with_orjson(value) or _with_json(value).encode()
+def with_body(response: object) -> tuple[Any, bytes]:
+    """An answer in built-in types, and as compact JSON. The caller must refuse one with NaN."""
+    if type(response) is dict and (body := _with_orjson(response, None)):
+        return response, body
+    value = plain_answer(response)
+    return value, _with_orjson(value, None) or _with_json(value).encode()
 
 
 def dumps(value: Any) -> bytes:
     """Compact JSON, from which `loads` gives back whatever the value holds."""
-    data = _with_orjson(value)
+    data = _with_orjson(value, plain_answer)
     if data and (b"null" not in data or _is_finite(plain_answer(value))):  # NaN would be null
         return data
     return _with_json(value).encode(errors="backslashreplace")
@@ -61,10 +65,10 @@ def body_of(response: object) -> bytes | None:
         return None
 
 
-def _with_orjson(value: Any) -> bytes | None:
+def _with_orjson(value: Any, default: Callable[[Any], Any] | None) -> bytes | None:
     if orjson is not None:
         try:
-            return orjson.dumps(value, default=plain_answer, option=_AS_JSON_DOES)
+            return orjson.dumps(value, default=default, option=_AS_JSON_DOES)
         except orjson.JSONEncodeError:  # a big integer or an int key, which json can write
             pass
     return None

@@ -8,10 +8,14 @@ request can read all of those, so the attributes are read from the object itself
 import dataclasses
 import enum
 import functools
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 Members = dict[str, Any]
+
+_CLASS = "__class__"
+_LIBRARIES = ("builtins", "pydantic", "openai", "anthropic")
 
 
 class _Layout(NamedTuple):
@@ -35,9 +39,12 @@ def fields(model: Any, keep_nulls: bool = False) -> Any:
     """
     kind: Any = type(model)
     layout = _layout(kind)
-    if layout.writes_itself:
-        return _checked_dump(model)
-    if kind.__pydantic_root_model__ and not model.__pydantic_private__:
+    return _checked_dump(model) if layout.writes_itself else _attributes(model, layout, keep_nulls)
+
+
+def _attributes(model: Any, layout: _Layout, keep_nulls: bool) -> Any:
+    kind = type(model)
+    if kind.__pydantic_root_model__ and not (model.__pydantic_private__ or _constants(kind)):
         return model.root
     given, state = model.__pydantic_fields_set__, model.__dict__
     if layout.is_simple and not (
@@ -53,7 +60,7 @@ def fields(model: Any, keep_nulls: bool = False) -> Any:
                 pairs.append((name, value))
         elif name in given and not keep_nulls:
             pairs.append((layout.names[name], value))
-        elif value is not None or keep_nulls:
+        elif (value is not None or keep_nulls) and not _is_missing(value):
             pairs.append((layout.names[name], _with_nulls(value)))
     if private := model.__pydantic_private__:
         pairs += [pair for pair in private.items() if pair[1] is not None]
@@ -80,9 +87,12 @@ def published(model: Any) -> Any:
 def dataclass_fields(instance: Any) -> Members:
     kind = type(instance)
     members = {field.name: getattr(instance, field.name) for field in dataclasses.fields(kind)}
-    for name, value in (*getattr(instance, "__dict__", {}).items(), *_constants(kind)):
-        if name not in members and _is_own_attribute(kind, name):
-            members[name] = value
+    state: Any = object.__getstate__(instance)  # its __dict__, or a pair of that and its slots
+    for part in state if isinstance(state, tuple) else [state]:
+        members |= {name: v for name, v in (part or {}).items() if _is_own_attribute(kind, name)}
+    members = dict(_constants(kind)) | members
+    if members and not inspect.get_annotations(kind):  # a subclass that adds only its name
+        members[_CLASS] = kind.__qualname__
     return members
 
 
@@ -126,6 +136,10 @@ def _with_nulls(default: Any) -> Any:
     return fields(default, True) if is_model(type(default)) else default
 
 
+def _is_missing(value: object) -> bool:
+    return type(value).__name__.lower() == "sentinel" and "MISSING" in repr(value)
+
+
 def _is_own_attribute(kind: type, name: str) -> bool:
     """False for what is worked out from the fields, and for what a library has noted there."""
     return not (
@@ -136,25 +150,31 @@ def _is_own_attribute(kind: type, name: str) -> bool:
 
 
 @functools.lru_cache(1024)
-def _constant_names(kind: type) -> tuple[str, ...]:
-    own = {*getattr(kind, "model_fields", ())}
+def _class_traits(kind: type) -> tuple[str, ...]:
+    """The names of a user's class variables, and `_CLASS` if the class has a property."""
+    known = {"model_config", *getattr(kind, "model_fields", ())}
+    known.update(getattr(kind, "model_computed_fields", ()))
     if dataclasses.is_dataclass(kind):
-        own.update(field.name for field in dataclasses.fields(kind))
-    return tuple(
-        name
-        for name in dict.fromkeys(name for base in kind.__mro__ for name in vars(base))
-        if not name.startswith("_")
-        and name not in own
-        and isinstance(
-            next(vars(base)[name] for base in kind.__mro__ if name in vars(base)),
-            str | int | float | enum.Enum,
-        )
-    )
+        known.update(field.name for field in dataclasses.fields(kind))
+    members = {
+        name: value
+        for base in reversed(kind.__mro__)
+        if base.__module__.partition(".")[0] not in _LIBRARIES
+        for name, value in vars(base).items()
+        if name not in known and not name.startswith(("__", "_is_protocol"))
+    }
+    data = (str, int, float, enum.Enum, list, tuple, dict)
+    names = [name for name, value in members.items() if isinstance(value, data)]
+    has_property = any(isinstance(value, property) for value in members.values())
+    return (*names, _CLASS) if has_property else tuple(names)
 
 
 def _constants(kind: type) -> list[tuple[str, Any]]:
-    """Class variables, such as a message's role, which may be all that tells two classes apart."""
-    return [(name, getattr(kind, name)) for name in _constant_names(kind)]
+    """What the class adds, such as a message's role, which may be all that tells two apart."""
+    return [
+        (name, kind.__qualname__ if name == _CLASS else getattr(kind, name))
+        for name in _class_traits(kind)
+    ]
 
 
 @functools.lru_cache(1024)
@@ -167,7 +187,7 @@ def _layout(kind: Any) -> _Layout:
         {name: field.alias or name for name, field in kind.model_computed_fields.items()},
         writes_itself or not _is_pydantics(kind.model_dump),
         list(names) == list(names.values())
-        and not (kind.model_computed_fields or _constant_names(kind)),
+        and not (kind.model_computed_fields or _class_traits(kind)),
     )
 
 
@@ -195,16 +215,17 @@ def _has_serializer(schema: object, kind: type) -> bool:
 
 
 def _checked_dump(model: Any) -> Any:
-    """What a model's own serializer writes, if the whole model can be had back from it."""
+    """What a model's own serializer writes, with its attributes unless those follow from that."""
     dumped = _dump(model)
     try:
         is_whole = _same(type(model).model_validate(dumped), model)
     except Exception:  # its validators may raise anything
         is_whole = False
-    if not is_whole:
-        raise TypeError(f"the serializer of {type(model).__name__} leaves out some of its fields")
-    constants = _constants(type(model))
-    return _members([*dumped.items(), *constants]) if constants else dumped
+    kind: Any = type(model)
+    if is_whole and not _constants(kind):
+        return dumped
+    attributes = {"__attributes__": _attributes(model, _layout(kind), False)}
+    return dumped | attributes if isinstance(dumped, dict) else [dumped, attributes]
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -56,8 +56,12 @@ def plain_answer(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise too_deep()
     if type(value) not in _BUILT_IN:
-        is_model = hasattr(type(value), "model_dump")
-        return plain_answer(models.published(value) if is_model else plain(value), depth + 1)
+        if not hasattr(type(value), "model_dump"):
+            return plain_answer(plain(value), depth + 1)
+        try:
+            return plain_answer(models.published(value), depth + 1)
+        except TypeError:  # such as a Decimal or a set, in an answer that an SDK has parsed
+            return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
     if type(value) is dict:
         return {
             name: item if type(item) in SCALARS else plain_answer(item, depth + 1)

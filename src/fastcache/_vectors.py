@@ -68,8 +68,12 @@ def is_error(body: bytes | None) -> bool:
         answer = None if body is None else loads(body)
     except (ValueError, RecursionError):
         return True
+    if isinstance(answer, list) and len(answer) == 1:  # as Google wraps an error
+        answer = answer[0]
     if not isinstance(answer, dict):
         return isinstance(answer, str)
+    if answer.get("error") or "error" in (answer.get("object"), answer.get("type")):
+        return not any(map(answer.get, ("data", "embedding", "embeddings")))
     if "embedding" in answer:
         return not answer["embedding"]
     return not any(_holds_items(v) for name, v in answer.items() if name not in _ERROR_FIELDS)

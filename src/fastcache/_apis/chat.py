@@ -42,8 +42,10 @@ _ASKS_FOR_JSON = has(
 _CALLS_A_TOOL = has(tool_calls=FILLED, function_call=has(name=FILLED))
 _BAD_ARGUMENTS = has(arguments=BROKEN_JSON)
 _NO_ARGUMENTS = has(name=FILLED) & ~has(arguments=FILLED)
-_CUT_BEFORE_ARGUMENTS = has(finish_reason=one_of("length")) & has(
-    message=has(function_call=_NO_ARGUMENTS, tool_calls=some(has(function=_NO_ARGUMENTS)))
+_CUT_CALL = has(finish_reason=one_of("length")) & has(
+    message=has(
+        function_call=_NO_ARGUMENTS, tool_calls=some(has(function=_NO_ARGUMENTS) | typed("custom"))
+    )
 )
 _OBJECT = FILLED & ~STRING & ~some(PRESENT)  # Cloudflare gives structured output parsed
 _SAYS_SOMETHING = _CALLS_A_TOOL | has(
@@ -74,9 +76,9 @@ _SEARCHED = USED_PROVIDER_TOOLS | has(
 
 
 def _storable(choice: Pattern) -> Pattern:
-    return has(
-        choices=every(has(finish_reason=ENDED) & choice & ~(_BAD_CHOICE | _CUT_BEFORE_ARGUMENTS))
-    ) & ~(FAILED | _SEARCHED)
+    return has(choices=every(has(finish_reason=ENDED) & choice & ~(_BAD_CHOICE | _CUT_CALL))) & ~(
+        FAILED | _SEARCHED
+    )
 
 
 def _audio_expiries(answer: Json) -> list[Any]:
@@ -110,7 +112,12 @@ CHAT = Api(
     gives_json=has(
         choices=every(
             has(
-                message=_CALLS_A_TOOL | has(content=JSON_TEXT | some(has(text=JSON_TEXT)) | _OBJECT)
+                message=_CALLS_A_TOOL
+                | has(
+                    content=JSON_TEXT
+                    | some(has(text=JSON_TEXT)) & ~some(has(text=TEXT & ~JSON_TEXT))
+                    | _OBJECT
+                )
             )
         )
     ),

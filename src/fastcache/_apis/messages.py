@@ -69,7 +69,7 @@ def _with_input(block: Json) -> Json:
     """The block with its tool's input parsed. Input that does not parse stays in `partial_json`."""
     with contextlib.suppress(ValueError):
         if text := block.get("partial_json"):
-            block["input"] = loads(text.encode())
+            block["input"] = loads(text.encode(errors="backslashreplace"))
         block.pop("partial_json", None)
     return block
 

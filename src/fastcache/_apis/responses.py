@@ -32,7 +32,8 @@ _OWN_CALL = (
 # An item that is not known to be the model's own is taken to come from a provider's tool.
 _BAD_ITEM = (
     ~(typed("message", "reasoning", "compaction", "configuration_update") | _OWN_CALL)
-    | typed("function_call") & has(arguments=BROKEN_JSON, status=one_of("incomplete"))
+    | typed("function_call") & has(arguments=BROKEN_JSON)
+    | _OWN_CALL & has(status=one_of("incomplete"))
     | has(content=some(has(refusal=FILLED) | CITES_A_SEARCH))
 )
 _MESSAGE = typed("message")

@@ -7,13 +7,13 @@ from .. import _checks as checks
 from .._apis import APIS, KINDS, api_of
 from .._apis.api import TOKEN_FIELDS, Kind
 from .._caller import Scope, scope_of
-from .._codec import dumps_finite
+from .._codec import with_body
 from .._errors import explain
 from .._fork import Counters
 from .._options import Options
 from .._sizes import MAX_BYTES
 from .._stats import BY_KIND, BY_REASON, COUNTERS, REASONS, REFUSED, TOKENS_SAVED, WRITES
-from .._values import Text, plain_answer, text_bytes
+from .._values import Text, text_bytes
 from .keys import Planner
 from .lookup import Lookup, Plan
 from .matcher import matches, number_of
@@ -156,9 +156,8 @@ def _read_answer(lookup: Lookup, response: object) -> tuple[bytes, Tree]:
     if isinstance(response, Text):
         body = text_bytes(response)
         return body, read(body)
-    value = response if type(response) is dict else plain_answer(response)
-    answer = pack(value)
-    return dumps_finite(value), answer
+    value, body = with_body(response)
+    return body, pack(value)
 
 
 def _tokens_of(usage: Tree) -> int:
