@@ -23,8 +23,8 @@ def extensions() -> list[Extension]:
 
     # Cython finds a cimport by its package path, so the sources are staged under that path.
     root = Path("build", "cython")
-    staged = shutil.copytree("ext", root / "fastcache" / "_ext", dirs_exist_ok=True)
-    for package in (staged, staged.parent):
+    staged = shutil.copytree("ext", root / "fastcache" / "_core" / "compiled", dirs_exist_ok=True)
+    for package in root.glob("fastcache/**/"):
         (package / "__init__.py").touch()
     flags = [] if sys.platform == "win32" else ["-O3", "-g0"]
     sanitize = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
@@ -32,14 +32,15 @@ def extensions() -> list[Extension]:
     link_flags = sanitize if switch("SANITIZE") else []
     modules = [
         Extension(
-            f"fastcache._ext.{source.stem}",
-            [(staged / source.name).as_posix()],
+            ".".join(source.relative_to(root).with_suffix("").parts),
+            [source.as_posix()],
+            include_dirs=["ext"],
             depends=[header.as_posix() for header in Path("ext").glob("*.h")],
             define_macros=[("FASTCACHE_PORTABLE", "1")] if switch("PORTABLE") else [],
             extra_compile_args=flags + link_flags,
             extra_link_args=link_flags,
         )
-        for source in sorted(Path("ext").glob("*.pyx"))
+        for source in sorted(staged.rglob("*.pyx"))
     ]
     directives = {
         "language_level": 3,

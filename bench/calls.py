@@ -10,7 +10,7 @@ import pydantic
 import workloads
 
 import fastcache
-from fastcache._io import finish
+from fastcache._storage.runners import finish
 
 SMALL = workloads.texts("small", 2000)
 (AGENT,) = workloads.texts("agent", 1)

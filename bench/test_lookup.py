@@ -11,9 +11,9 @@ from orjson import OPT_SORT_KEYS, dumps, loads
 from report import Table, figure, mean_ratio
 
 from fastcache import LLMCache
-from fastcache._options import Options
-from fastcache._pure.engine import Engine
-from fastcache._pure.shelf import Shelf
+from fastcache._apis.options import Options
+from fastcache._core.pure.engine import Engine
+from fastcache._core.pure.entries import Shelf
 
 NAMES = [*workloads.MAKERS, "recorded"]
 FORMS = ["bytes", "dict"]

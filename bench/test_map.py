@@ -16,7 +16,7 @@ from report import Table
 from support import in_child
 
 from fastcache import MemoryCache
-from fastcache._pure.memory import MemoryCache as Fallback
+from fastcache._core.pure.memory import MemoryCache as Fallback
 
 HOUR = datetime.timedelta(hours=1)
 GET = Table("get", "ns per hit", {"vs TTLCache": ("cachebox.TTLCache", "fastcache")}, "1.5×")

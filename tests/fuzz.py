@@ -12,12 +12,12 @@ else:
 
 with instrumented:
     import fastcache
-    from fastcache import _codec
     from fastcache._apis import KINDS
-    from fastcache._journal import Filter
-    from fastcache._pure import canonical
-    from fastcache._redis.envelope import HEADER_SIZE, Damaged, Header, Namespace
-    from fastcache._vectors import join, split
+    from fastcache._apis.vectors import join, split
+    from fastcache._base import codec as _codec
+    from fastcache._core.pure import canonical
+    from fastcache._storage.journal import Filter
+    from fastcache._storage.redis.envelope import HEADER_SIZE, Damaged, Header, Namespace
 
 from provider import embeddings, events
 from support import answer, chat, encode

@@ -15,7 +15,8 @@ import pydantic
 import pytest
 from support import answer, chat, encode, exchanges, in_child, put, status
 
-from fastcache import LLMCache, _codec
+from fastcache import LLMCache
+from fastcache._base import codec as _codec
 
 
 def output(status="completed", item=None, **fields):

@@ -11,8 +11,9 @@ from twins import Twins, outcome
 
 import fastcache
 from fastcache._apis import APIS, KINDS
-from fastcache._options import Options
-from fastcache._pure import canonical, engine, keys, lookup, memory, shelf
+from fastcache._apis.options import Options
+from fastcache._core.pure import canonical, engine, keys, lookup, memory
+from fastcache._core.pure import entries as shelf
 
 pytestmark = compiled_only
 

@@ -11,7 +11,7 @@ from provider import embeddings, vector
 from support import encode, exchanges
 
 from fastcache import LLMCache
-from fastcache._vectors import share
+from fastcache._apis.vectors import share
 
 
 class Embedder:

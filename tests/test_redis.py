@@ -6,9 +6,9 @@ import pytest
 from support import answer, chat, eventually, put, status, tier
 
 from fastcache import Caller, request_key
-from fastcache._journal import Filter
-from fastcache._redis import queue
-from fastcache._redis.envelope import Header, Namespace
+from fastcache._storage import queue
+from fastcache._storage.journal import Filter
+from fastcache._storage.redis.envelope import Header, Namespace
 
 NAME = "fastcache:" + request_key("chat", chat(), scope="a")
 REMOVALS = {

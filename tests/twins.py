@@ -1,8 +1,9 @@
 """Drives both cores side by side."""
 
 from fastcache import _core
-from fastcache._options import Options
-from fastcache._pure import engine, shelf
+from fastcache._apis.options import Options
+from fastcache._core.pure import engine
+from fastcache._core.pure import entries as shelf
 
 
 def outcome(function, *args):

@@ -1,12 +1,12 @@
 """An exact-match LLM response cache."""
 
-from ._caller import Caller
-from ._config import CacheConfig
+from ._apis.scopes import Caller
+from ._base.errors import RedisUnavailable
+from ._caches.config import CacheConfig
+from ._caches.dual import AsyncDualCache, DualCache
+from ._caches.llm import AsyncLLMCache, LLMCache
+from ._caches.make_key import make_key
 from ._core import COMPILED, Lookup, MemoryCache, canonical_json, canonicalize, request_key
-from ._dual import AsyncDualCache, DualCache
-from ._errors import RedisUnavailable
-from ._llm import AsyncLLMCache, LLMCache
-from ._make_key import make_key
 
 __all__ = [
     "COMPILED",

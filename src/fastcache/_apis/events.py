@@ -5,7 +5,7 @@ The result has the shape of a JSON answer, so one test of a storable answer serv
 
 from typing import Any
 
-from .._codec import loads
+from .._base.codec import loads
 from .api import Json, Streams
 
 DONE = "[DONE]"

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from .._codec import loads
+from .._base.codec import loads
 from .api import Api, Json, Streams
 from .events import joined, merge
 from .patterns import FILLED, JSON_TEXT, PRESENT, TEXT, ZERO, has, one_of, some, typed

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from .._apis import APIS
 from .._apis.api import Kind
+from .._caches.exchange import Exchange
 from .._core import Lookup
-from .._exchange import Exchange
 from ._freshness import Header, directives, seconds
 
 log = logging.getLogger("fastcache")

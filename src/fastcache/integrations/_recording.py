@@ -3,10 +3,10 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
-from .._batch import Batch
-from .._exchange import Exchange
-from .._fork import ForkAware
-from .._sizes import MAX_BYTES, MAX_RECORDED_BYTES
+from .._base.constants import MAX_BYTES, MAX_RECORDED_BYTES
+from .._base.fork import ForkAware
+from .._caches.batch import Batch
+from .._caches.exchange import Exchange
 from ._freshness import Header, field, lifetime
 from ._http import report
 

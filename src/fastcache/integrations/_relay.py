@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from .._io import finish
+from .._storage.runners import finish
 from ._recording import Recording
 
 

@@ -6,8 +6,8 @@ from inspect import isawaitable
 from typing import Any
 from urllib.parse import parse_qsl
 
-from .._errors import RedisUnavailable
-from .._llm import AsyncLLMCache
+from .._base.errors import RedisUnavailable
+from .._caches.llm import AsyncLLMCache
 from ._asgi_io import AsgiScope, Receive, Send, read_body, respond
 from ._http import log, with_body
 

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from .. import _checks as checks
-from .._caller import Scope
+from .._apis.scopes import Scope
+from .._base import checks
+from .._base.constants import MAX_BYTES
+from .._caches.exchange import Exchange
+from .._caches.llm import AsyncLLMCache
 from .._core import Lookup
-from .._exchange import Exchange
-from .._llm import AsyncLLMCache
-from .._sizes import MAX_BYTES
 from . import _asgi_io as io
 from ._asgi_io import App, AsgiScope, Message, Receive, Send
 from ._freshness import Header, varies_on

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import httpx2
 
-from .._caller import Scope, scope_of
+from .._apis.scopes import Scope, scope_of
+from .._caches.exchange import Exchange
+from .._caches.llm import AsyncLLMCache, LLMCache
+from .._caches.service import BaseLLMCache
 from .._core import Lookup
-from .._exchange import Exchange
-from .._io import finish
-from .._llm import AsyncLLMCache, LLMCache
-from .._llm_base import BaseLLMCache
+from .._storage.runners import finish
 from ._freshness import Header, varies_on
 from ._http import (
     Route,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from .._llm import AsyncLLMCache, LLMCache
+from .._caches.llm import AsyncLLMCache, LLMCache
 
 __all__ = ["CacheCollector"]
 

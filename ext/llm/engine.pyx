@@ -1,0 +1,244 @@
+"""The memory paths of LLMCache: lookup and store, each one compiled call."""
+
+from cpython.object cimport PyObject
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from .keys cimport MAX_APIS, Planner, api_index
+from .lookup cimport BYPASS, MEMORY_HIT, MISS, Lookup, Plan, new_lookup, new_plan
+from .matcher cimport Rule, matches, member, rule_of
+from .memo cimport Memo, Sighting
+from ..json.names cimport NamesOwner
+from ..json.numbers cimport number_of
+from ..json.packer cimport pack
+from ..json.parser cimport as_bytes, is_text, read
+from .entries cimport Entry, Shelf
+from ..sync cimport FC_STRIPES, fc_add, fc_now, fc_stripe
+from ..map.table cimport Table
+from ..json.tape cimport MAX_BYTES, Node, is_number
+from ..json.workspace cimport Workspace, borrow, give_back
+
+from fastcache._apis import answers as _answers
+from fastcache._base import checks as _checks
+from fastcache import _apis
+from fastcache._apis.api import TOKEN_FIELDS as TOKEN_NAMES
+from fastcache._apis.scopes import scope_of
+from fastcache._base.codec import with_body
+from fastcache._base.errors import explain
+from fastcache._base.stats import REASONS
+
+cdef enum:  # the counters, as fastcache._stats.llm_stats reads them
+    WRITES, REFUSED, TOKENS_SAVED, BY_REASON
+    BY_KIND = 16
+    COUNTERS = 48
+
+cdef int EMBED = _apis.KINDS.index("embed")
+cdef NamesOwner TOKEN_FIELDS = NamesOwner(TOKEN_NAMES)
+cdef dict REASON_INDEX = {reason: index for index, reason in enumerate(REASONS)}
+cdef Rule* STORABLE[MAX_APIS]
+cdef Rule* GIVES_JSON[MAX_APIS]
+cdef Rule* EXPIRING[MAX_APIS]
+for row, each in enumerate(_apis.APIS.values()):
+    STORABLE[row], GIVES_JSON[row] = rule_of(each.storable), rule_of(each.gives_json)
+    EXPIRING[row] = rule_of(each.expiring)
+
+
+cdef class Engine:
+    cdef Shelf shelf
+    cdef Planner planner
+    cdef Memo memo
+    cdef double ttls[MAX_APIS]
+    cdef bint cache_sampled, tiered
+    cdef object accept
+    cdef char padding[64]
+    cdef int64_t counters[FC_STRIPES][COUNTERS]
+
+    def __init__(self, options, Shelf shelf not None, bint tiered):
+        self.planner, self.memo, self.shelf, self.tiered = Planner(options), Memo(shelf), shelf, tiered
+        for api, kind in enumerate(_apis.KINDS):
+            self.ttls[api] = options.ttl_of(kind)
+        self.cache_sampled, self.accept = options.cache_sampled, options.accept
+
+    def lookup(
+        self, kind, request, *, scope, vary=None, bint bypass=False, bint refresh=False,
+        max_age=None, cache_sampled=None,
+    ):
+        """Find the answer to a request. Never raises for what a client sent, or for Redis."""
+        found = probe(self, kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
+        if self.tiered and found.state == MISS and not refresh:
+            found = <Lookup?>self._read_through(found, max_age)
+        count(self, found)
+        return found
+
+    def store(self, Lookup lookup not None, response, *, ttl=None):
+        """Store a response under the lookup's key. Return False if it was not stored."""
+        entry = make_entry(self, lookup, response, ttl)
+        if entry is None:
+            return False
+        replaces, lookup._replaces = lookup._replaces, True  # as a further store would
+        if self.tiered or replaces:
+            return self._write_through(entry, replaces)
+        return count_write(self, self.shelf.put(entry))
+
+    def _probe(
+        self, kind, request, scope, vary, bint bypass, bint refresh, max_age, cache_sampled, /
+    ):
+        return probe(self, kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
+
+    def _count(self, Lookup found not None, /):
+        count(self, found)
+        return found
+
+    def _entry(self, Lookup lookup not None, response, ttl, /):
+        return make_entry(self, lookup, response, ttl)
+
+    def _count_write(self, bint stored, /):
+        return count_write(self, stored)
+
+    def _key(self, kind, request, scope, vary, /):
+        ready(self)
+        return self.planner.key_of(kind, request, scope, vary)
+
+    def _counters(self):
+        cdef int stripe, i
+        return [sum([self.counters[stripe][i] for stripe in range(FC_STRIPES)]) for i in range(COUNTERS)]
+
+
+cdef inline int ready(Engine self) except -1:
+    if self.shelf is None:
+        raise TypeError("the cache's __init__ was not called")
+    return 0
+
+
+cdef inline Lookup probe(
+    Engine self, kind, request, scope, vary, bint bypass, bint refresh, max_age, cache_sampled
+):
+    ready(self)
+    cdef int api = api_index(kind)
+    cdef bint budgeted = False
+    if type(scope) is not str or not len(<str>scope):
+        budgeted = getattr(scope, "budgeted", False) and api != EMBED
+        scope = scope_of(scope)
+    cdef double oldest = INFINITY if max_age is None else _checks.age(max_age)
+    cdef bint sampled_ok = self.cache_sampled if cache_sampled is None else cache_sampled
+    cdef str reason = "requested" if bypass else "budget" if budgeted else None
+    cdef Sighting seen
+    seen.now, seen.fence = self.shelf.time(), self.shelf.map.fence
+    cdef double since = seen.now if self.shelf.clock is None else fc_now()
+    cdef Lookup found
+    cdef Plan plan
+    cdef Workspace work = borrow()
+    try:
+        text = self.planner.load(work, &seen.loaded, request, vary)
+        plan = self.memo.recall(work, &seen, api, <str>scope, vary, text)
+        if plan is None:
+            plan = new_plan(api, <str>scope)
+            self.planner.decide(work, &seen.loaded, text, plan)
+        if reason is None and plan.reason is not None and not (sampled_ok and plan.reason == "sampled"):
+            reason = plan.reason
+        if reason is None:
+            if plan.key is None:
+                plan.key = self.planner.key(work, plan)
+                plan.hash = hash(plan.key)
+            found = find(self, plan, seen.now, oldest, refresh)
+            if found.entry is not None and plan.tape is None:
+                self.memo.remember(work, &seen, text, plan, found.entry)
+    except Exception as error:  # a Mapping's or a model's own code may raise anything
+        plan = new_plan(api, <str>scope)
+        reason, plan.detail = explain(error)
+    finally:
+        give_back(work)
+    if reason is not None:
+        found = new_lookup(plan, BYPASS)
+        found.reason = reason
+    found._since = since
+    return found
+
+
+cdef inline Lookup find(Engine self, Plan plan, double now, double oldest, bint refresh):
+    cdef Table* table = self.shelf.embeddings if plan.api == EMBED else self.shelf.answers
+    cdef Lookup found = new_lookup(plan, MISS)
+    found._replaces = refresh
+    if not refresh:
+        found.entry = <Entry>self.shelf.map.get(table, plan.hash, <PyObject*>plan.key, now, None, True)
+    if found.entry is not None:
+        found._replaces = True
+        if now - found.entry.created <= oldest:
+            found.state, found.now = MEMORY_HIT, now
+        else:
+            found.entry = None
+    return found
+
+
+cdef inline int count(Engine self, Lookup found) except -1:
+    cdef int64_t* counters = self.counters[fc_stripe()]
+    if found.state == BYPASS:
+        fc_add(&counters[BY_REASON + <int>REASON_INDEX[found.reason]], 1)
+    else:
+        fc_add(&counters[BY_KIND + 3 * found.plan.api + <int>found.state], 1)
+    if found.entry is not None:
+        fc_add(&counters[<int>TOKENS_SAVED], found.entry.tokens)
+    return 0
+
+
+cdef inline bint count_write(Engine self, bint stored) noexcept:
+    fc_add(&self.counters[fc_stripe()][<int>WRITES if stored else <int>REFUSED], 1)
+    return stored
+
+
+cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
+    """An entry for a finished answer. None for any other, which is counted as refused."""
+    ready(self)
+    cdef Plan plan = lookup.plan
+    cdef double seconds = self.ttls[plan.api]
+    if ttl is not None:
+        seconds = _checks.seconds("ttl", ttl)
+    if lookup.state == BYPASS:
+        return None
+    cdef Entry entry = Entry.__new__(Entry)
+    entry.created = self.shelf.time()
+    cdef Workspace work = borrow()
+    cdef bint may_repeat = False, finished = False
+    try:
+        if plan.stream:
+            entry.body = as_bytes(response)
+            pack(&work.tape, work.tape.start, _answers.parse(lookup, entry.body), NULL, &may_repeat)
+        elif is_text(response):
+            entry.body = as_bytes(response)
+            read(&work.tape, work.tape.start, entry.body)
+        else:
+            value, entry.body = with_body(response)
+            pack(&work.tape, work.tape.start, value, NULL, &may_repeat)
+        entry.tokens = tokens_of(member(work.tape.start, b"usage"))
+        finished = (
+            len(entry.body) <= MAX_BYTES
+            and matches(STORABLE[plan.api], work.tape.start, NULL)
+            and (not plan.asks_for_json or matches(GIVES_JSON[plan.api], work.tape.start, NULL))
+        )
+        if finished and matches(EXPIRING[plan.api], work.tape.start, NULL):
+            seconds = min(seconds, _answers.seconds_left(lookup, entry.body))
+            finished = seconds > 0
+    except Exception:  # as in probe
+        finished = False
+    finally:
+        give_back(work)
+    if not finished or self.accept is not None and not _answers.accepted(self.accept, lookup, entry.body):
+        count_write(self, False)
+        return None
+    entry.key, entry.scope, entry.model = plan.key, plan.scope, plan.model
+    entry.since, entry.stamp = lookup._since, INFINITY
+    entry.deadline = entry.created + seconds
+    return entry
+
+
+cdef int64_t tokens_of(Node usage) except -1:
+    """The first of the token fields is the total. Without it, the others add up to it."""
+    cdef int64_t total = 0
+    cdef Py_ssize_t i
+    for i in range(TOKEN_FIELDS.names.count):
+        field = member(usage, <char*>TOKEN_FIELDS.names.words[i].data)
+        if field != NULL and is_number(field) and 0 < number_of(field) < 1e9:
+            total += <int64_t>number_of(field)
+            if i == 0 and total:
+                break
+    return total

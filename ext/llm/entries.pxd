@@ -1,0 +1,32 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from ..sync cimport fc_now
+from ..map.table cimport Map, Table
+
+
+@cython.final
+@cython.no_gc
+cdef class Entry:
+    cdef readonly str key, scope, model
+    cdef readonly bytes body
+    cdef public bytes usage
+    cdef readonly int64_t tokens
+    cdef readonly double created, deadline, since, stamp
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Shelf:
+    cdef Map map
+    cdef Table* answers
+    cdef Table* embeddings
+    cdef Table* memo
+    cdef object clock, voids
+    cdef double fenced_at
+
+    cdef inline double time(self) except? -1:
+        return fc_now() if self.clock is None else self.clock()
+
+    cdef Table* table_of(self, str key) except NULL
+    cpdef bint put(self, Entry entry, bint only_if_absent=*) except -1

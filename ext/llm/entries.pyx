@@ -1,0 +1,107 @@
+"""The memory tier of DualCache and LLMCache: immutable entries, and the memo's share of bytes."""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint32_t
+
+from ..sync cimport fc_acquire, fc_now, fc_release
+from ..map.table cimport EVICTIONS, EXPIRATIONS, FENCED, HITS, REPLACED, STORED, Map, Table, Write
+
+from fastcache._base import constants as _sizes
+
+cdef int64_t ENTRY_OVERHEAD = _sizes.ENTRY_OVERHEAD, SLACK_SHARE = _sizes.SLACK_SHARE
+
+
+@cython.final
+@cython.no_gc
+cdef class Entry:
+    def __init__(
+        self, str key not None, bytes body not None, double created, double deadline, double since,
+        double stamp=INFINITY, int64_t tokens=0, str scope=None, str model=None,
+    ):
+        self.key, self.body, self.scope, self.model, self.tokens = key, body, scope, model, tokens
+        self.created, self.deadline, self.since, self.stamp = created, deadline, since, stamp
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Shelf:
+    def __cinit__(self, int64_t max_size, int64_t max_bytes, clock, voids, bint for_llm):
+        self.map = Map(max_bytes)
+        self.clock, self.voids, self.fenced_at = clock, voids, -INFINITY
+        self.answers = self.embeddings = self.map.add_table(max_size, max_bytes)
+        if for_llm:
+            self.embeddings = self.map.add_table(max_size, max_bytes)
+        self.memo = self.map.add_table(max_size, max_bytes // _sizes.MEMO_SHARE)
+
+    cdef Table* table_of(self, str key) except NULL:
+        if len(key) and key[0] == "e" and key.startswith("embed:"):
+            return self.embeddings
+        return self.answers
+
+    def now(self):
+        return self.time()
+
+    def get(self, str key not None, bint use=True):
+        return self.map.get(self.table_of(key), hash(key), <PyObject*>key, self.time(), None, use)
+
+    cpdef bint put(self, Entry entry, bint only_if_absent=False) except -1:
+        cdef Write write
+        cdef int outcome = FENCED
+        cdef bint doubtful
+        cdef int64_t size = len(entry.body)
+        write.item.key, write.item.value = <PyObject*>entry.key, <PyObject*>entry
+        write.item.deadline, write.item.cost = entry.deadline, max(entry.tokens, 1)
+        write.item.size = ENTRY_OVERHEAD + len(entry.key) + size + <uint32_t>size // <uint32_t>SLACK_SHARE
+        if entry.scope is not None:
+            write.item.size += len(entry.scope) + (0 if entry.model is None else len(entry.model))
+        write.hash, write.only_if_absent = hash(entry.key), only_if_absent
+        write.now = entry.created if entry.stamp == INFINITY else self.time()
+        while outcome == FENCED:
+            fc_acquire(&self.map.ledger)
+            write.fence = self.map.fence
+            doubtful = entry.since <= self.fenced_at or entry.stamp != INFINITY
+            fc_release(&self.map.ledger)
+            if doubtful and self.voids(entry):
+                return False
+            outcome = self.map.put(self.table_of(entry.key), &write)
+        return outcome == STORED
+
+    def fence(self):
+        fc_acquire(&self.map.ledger)
+        self.fenced_at = fc_now()
+        self.map.fence += 1
+        fc_release(&self.map.ledger)
+
+    def discard(self, Entry entry not None):
+        return <bint>self.map.delete(
+            self.table_of(entry.key), hash(entry.key), <PyObject*>entry.key, <PyObject*>entry,
+            self.time(),
+        )
+
+    def entries(self):
+        entries = self.map.values(self.answers)
+        if self.embeddings != self.answers:
+            entries += self.map.values(self.embeddings)
+        return entries
+
+    def forget_requests(self):
+        self.map.sweep(self.memo, INFINITY, REPLACED)
+
+    def stats(self):
+        cdef Table* table
+        cdef int64_t entries = 0, evictions = 0, expirations = 0
+        for table in self.map.tables[:self.map.table_count - 1]:
+            entries += table.count
+            evictions += self.map.total(table, EVICTIONS)
+            expirations += self.map.total(table, EXPIRATIONS)
+        return {
+            "evictions": evictions,
+            "expirations": expirations,
+            "entries": entries,
+            "bytes": self.map.bytes,
+        }
+
+    def hits(self):
+        return self.map.total(self.answers, HITS)

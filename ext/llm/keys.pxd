@@ -1,0 +1,29 @@
+cimport cython
+
+from .lookup cimport Plan
+from .matcher cimport Rule
+from ..json.names cimport NamesOwner
+from ..json.workspace cimport Workspace
+
+cdef enum:
+    MAX_APIS = 10
+
+cdef struct Loaded:  # the tape holds vary, if there is one, and then the request
+    size_t vary_size, size
+    bint may_repeat
+
+
+@cython.final
+cdef class Planner:
+    cdef tuple rules  # by API: each reason with its Matcher, in order
+    cdef Rule* any_rule[MAX_APIS]  # most requests pass every rule, which one test can show
+    cdef NamesOwner dropped, stripped, stripped_from_streams
+    cdef bint cache_streams, share_embeddings
+
+    cdef bytes load(self, Workspace work, Loaded* loaded, request, vary)
+    cdef int decide(self, Workspace work, Loaded* loaded, bytes text, Plan plan) except -1
+    cdef str key(self, Workspace work, Plan plan)
+    cdef str key_of(self, kind, request, scope, vary)
+
+
+cdef int api_index(kind) except -1

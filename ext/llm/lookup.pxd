@@ -1,0 +1,33 @@
+cimport cython
+
+from .entries cimport Entry
+
+cdef enum Status:  # in the order of the counters
+    MEMORY_HIT, REDIS_HIT, MISS, BYPASS
+
+
+@cython.final
+@cython.no_gc
+cdef class Plan:
+    cdef int api
+    cdef bint stream, has_prompt, asks_for_json
+    cdef Py_hash_t hash  # of the key
+    cdef str key, prefix, model, scope, reason, detail
+    cdef bytes tape, text  # in the memo, the request that this is the plan for
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Lookup:
+    cdef Plan plan
+    cdef Entry entry
+    cdef Status state
+    cdef double now
+    cdef readonly str reason
+    cdef object answer  # after a call: its body, what it returned, and the cached usage
+    cdef public double _since
+    cdef public bint _replaces
+
+
+cdef Plan new_plan(int api, str scope)
+cdef Lookup new_lookup(Plan plan, Status state)

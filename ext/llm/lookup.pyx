@@ -1,0 +1,130 @@
+"""Plan, what a request alone decides, and Lookup, the result that callers see."""
+
+cimport cython
+
+from .entries cimport Entry
+
+from fastcache._apis import answers as _answers
+from fastcache._apis import KINDS
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
+cdef class Plan:
+    pass
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.freelist(8)
+cdef class Lookup:
+    """The result of `lookup` or `fetch`."""
+
+    def __init__(self):
+        raise TypeError("a Lookup comes from lookup() or fetch()")
+
+    @property
+    def hit(self):
+        return self.state < MISS
+
+    @property
+    def status(self):
+        return "hit" if self.state < MISS else "miss" if self.state == MISS else "bypass"
+
+    @property
+    def tier(self):
+        return "memory" if self.state == MEMORY_HIT else "redis" if self.state == REDIS_HIT else None
+
+    @property
+    def body(self):
+        if self.entry is not None:
+            return self.entry.body
+        return None if self.answer is None else self.answer[0]
+
+    @property
+    def age(self):
+        return None if self.entry is None else max(self.now - self.entry.created, 0.0)
+
+    @property
+    def kind(self):
+        return KINDS[self.plan.api]
+
+    @property
+    def key(self):
+        return None if self.state == BYPASS else self.plan.key
+
+    @property
+    def digest(self):
+        return None if self.state == BYPASS else self.plan.key[len(self.plan.prefix):][:12]
+
+    @property
+    def model(self):
+        return self.plan.model
+
+    @property
+    def detail(self):
+        return self.plan.detail
+
+    @property
+    def stream(self):
+        return self.plan.stream
+
+    @property
+    def response(self):
+        return None if self.answer is None else self.answer[1]
+
+    @property
+    def usage(self):
+        return _answers.usage_of(self)
+
+    @property
+    def cached_usage(self):
+        if self.state < MISS:
+            return self.usage
+        return None if self.answer is None else self.answer[2]
+
+    def json(self):
+        """Parse the body into a fresh object."""
+        return _answers.json_of(self)
+
+    def __copy__(self):
+        return self
+
+    def __repr__(self):
+        return _answers.describe(self)
+
+    @property
+    def _scope(self):
+        return self.plan.scope
+
+    @property
+    def _has_prompt(self):
+        return self.plan.has_prompt
+
+    @property
+    def _entry(self):
+        return self.entry
+
+    def _hit(self, Entry entry not None, bint from_redis, double now):
+        cdef Lookup found = new_lookup(self.plan, REDIS_HIT if from_redis else MEMORY_HIT)
+        found.entry, found.now, found._since, found._replaces = entry, now, self._since, True
+        return found
+
+    def _answered(self, body, response, cached_usage):
+        cdef Lookup found = new_lookup(self.plan, self.state)
+        found.reason, found._since, found._replaces = self.reason, self._since, self._replaces
+        found.answer = body, response, cached_usage
+        return found
+
+
+cdef Plan new_plan(int api, str scope):
+    cdef Plan plan = Plan.__new__(Plan)
+    plan.api, plan.scope, plan.has_prompt = api, scope, True
+    return plan
+
+
+cdef Lookup new_lookup(Plan plan, Status state):
+    cdef Lookup found = Lookup.__new__(Lookup)
+    found.plan, found.state = plan, state
+    return found

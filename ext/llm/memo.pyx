@@ -1,0 +1,78 @@
+"""The memo: plans of requests that have hit, so that a repeat skips sorting and SHA-256.
+
+XXH3 only finds the slot. A plan is used only if its kind, scope, vary and request are all equal,
+byte for byte, to the ones at hand. It expires with the answer that it led to.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcmp
+
+from .lookup cimport Plan
+from .matcher cimport Matcher, matches
+from ..map.shard cimport same_text
+from .entries cimport Entry, Shelf
+from ..map.table cimport Write
+from ..json.workspace cimport Workspace
+
+from fastcache._base import constants as _sizes
+from fastcache._apis.api import HAS_ID
+
+cdef str KEY = ""  # items of the memo are told apart by hash alone
+cdef int64_t OVERHEAD = _sizes.ENTRY_OVERHEAD, SLACK_SHARE = _sizes.SLACK_SHARE
+cdef Matcher UNIQUE = Matcher(HAS_ID)
+
+
+cdef extern from "Python.h":  # on borrowed references, since a plan is shared by threads
+    char* PyBytes_AS_STRING(PyObject* data)
+    Py_ssize_t PyBytes_GET_SIZE(PyObject* data)
+
+
+cdef inline bint holds(PyObject* copy, const void* data, size_t size) noexcept:
+    return (
+        copy != <PyObject*>None and <size_t>PyBytes_GET_SIZE(copy) == size
+        and (not size or PyBytes_AS_STRING(copy) == data or not memcmp(PyBytes_AS_STRING(copy), data, size))
+    )
+
+
+@cython.final
+cdef class Memo:
+    def __cinit__(self, Shelf shelf not None):
+        self.shelf = shelf
+
+    cdef Plan recall(self, Workspace work, Sighting* seen, int api, str scope, vary, bytes text):
+        cdef uint64_t slot = <uint64_t>hash(scope) + (api << 8)
+        if text is not None:
+            slot += work.xxh3(<const uint8_t*><char*>text, len(text))
+        if text is not None and type(vary) is str:
+            slot += 3 * <uint64_t>hash(vary)
+        elif seen.loaded.size:
+            slot += work.xxh3(work.tape.start, seen.loaded.size)
+        seen.hash = slot
+        cdef Plan plan = <Plan>self.shelf.map.get(self.shelf.memo, slot, <PyObject*>KEY, seen.now, None, True)
+        if (
+            plan is not None and plan.api == api and same_text(<PyObject*>plan.scope, <PyObject*>scope)
+            and holds(<PyObject*>plan.tape, work.tape.start, seen.loaded.size)
+            and (plan.text is None if text is None else holds(<PyObject*>plan.text, <char*>text, len(text)))
+        ):
+            return plan
+        return None
+
+    cdef int remember(self, Workspace work, Sighting* seen, bytes text, Plan plan, Entry entry) except -1:
+        cdef Write write
+        cdef int64_t size = seen.loaded.size + len(plan.scope) + (0 if text is None else len(text))
+        write.item.size = OVERHEAD + size + size // SLACK_SHARE
+        cdef int64_t limit = self.shelf.map.max_bytes, room = limit - self.shelf.map.bytes
+        if write.item.size > self.shelf.memo.max_bytes // 4:
+            return 0
+        if write.item.size > room and len(entry.body) > limit // 64:  # it might evict this very answer
+            return 0
+        if text is not None and matches(&UNIQUE.rule, work.tape.start + seen.loaded.vary_size, NULL):
+            return 0  # it carries a request id or a time, so these bytes will not come again
+        plan.key = entry.key  # equal, and from now on identical
+        plan.tape, plan.text = work.tape.start[:seen.loaded.size], text
+        write.item.key, write.item.value = <PyObject*>KEY, <PyObject*>plan
+        write.item.deadline, write.item.cost = entry.deadline, write.item.size
+        write.hash, write.now, write.only_if_absent, write.fence = seen.hash, seen.now, False, seen.fence
+        return self.shelf.map.put(self.shelf.memo, &write)

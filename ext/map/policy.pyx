@@ -1,0 +1,81 @@
+"""What an entry is worth keeping: its hit density, learned from the traffic.
+
+After LHD (Beckmann, Chen and Cidon, NSDI 2018). Time is counted in ticks, one per insertion.
+Entries fall into cells by use count and idle time. A cell's hit rate is its hits over the ticks
+that entries spent there, both counted for recently evicted keys too, so the policy also sees
+the hits that it gave up. A cell's density is the best rate that keeping an entry for some
+further time can reach, which lets it wait out a loop. With no evidence the rate is taken to
+fall with idle time, which gives LRU with a bonus for repeated use.
+
+The figures are only estimates, so threads update them without locks and may lose an update.
+"""
+
+from libc.math cimport ceil, exp, ldexp
+
+from ..sync cimport FC_STRIPES, fc_peek, fc_poke
+
+cdef double PRIOR_RATE = 0.2  # over the idle time, for each group; it weighs as much as one hit
+cdef double MEMORY = 16  # old evidence fades over this many turnovers of the cache
+
+cdef struct Span:  # of ages, for an entry that is held at its start
+    float hits, ticks, survival
+
+cdef float WIDTH[AGES]
+cdef float MIDDLE[AGES]
+
+
+cdef double first_age(int step) noexcept:
+    return ceil(ldexp(1 + step % 4 / 4.0, step // 4))
+
+
+WIDTH[:] = [first_age(step + 1) - first_age(step) for step in range(AGES)]
+MIDDLE[:] = [(first_age(step + 1) + first_age(step)) / 2 for step in range(AGES)]
+
+
+cdef void start_policy(Policy* policy) noexcept:
+    cdef int cell
+    for cell in range(CELLS):
+        policy.density[cell] = PRIOR_RATE * (cell // AGES + 1) / MIDDLE[cell % AGES]
+
+
+cdef void revise(Policy* policy, uint32_t tick, size_t entries) noexcept:
+    cdef int group, stripe, cell, ages = min(policy.oldest + 2, <uint32_t>AGES)
+    cdef float fade = exp(-<double>(tick - policy.revised) / (MEMORY * max(entries, <size_t>500)))
+    policy.revised = tick
+    for group in range(GROUPS):
+        for stripe in range(FC_STRIPES):
+            for cell in range(group * AGES, group * AGES + ages):
+                if fc_peek(&policy.new_hits[stripe][cell]):
+                    policy.hits[cell] += fc_peek(&policy.new_hits[stripe][cell])
+                    fc_poke(&policy.new_hits[stripe][cell], 0)
+        revise_group(policy, group, ages)
+        for cell in range(group * AGES, group * AGES + ages):  # the floor avoids slow subnormals
+            policy.hits[cell] = max(policy.hits[cell] * fade, <float>1e-9)
+            policy.exposure[cell] = max(policy.exposure[cell] * fade, <float>1e-9)
+
+
+cdef void revise_group(Policy* policy, int group, int ages) noexcept:
+    """From old to young, join each age to the later spans that raise its rate."""
+    cdef float* hits = policy.hits + group * AGES
+    cdef float* exposure = policy.exposure + group * AGES
+    cdef float rate, x, prior = 1 / (PRIOR_RATE * (group + 1))
+    cdef Span later[AGES]
+    cdef Span span
+    cdef int age, low, high, count = 0
+    for age in range(ages - 1, -1, -1):
+        low, high = max(age - 1, 0), min(age + 1, ages - 1)
+        rate = (hits[low] + hits[age] + hits[high] + 1) / (
+            exposure[low] + exposure[age] + exposure[high] + prior * MIDDLE[age]
+        )
+        x = rate * WIDTH[age]
+        span.survival = 1 / (1 + x + x * x / 2)  # close to exp(-x)
+        span.ticks = WIDTH[age] * (1 + x / 2) * span.survival
+        span.hits = rate * span.ticks
+        while count and later[count - 1].hits * span.ticks >= span.hits * later[count - 1].ticks:
+            count -= 1
+            span.hits += span.survival * later[count].hits
+            span.ticks += span.survival * later[count].ticks
+            span.survival *= later[count].survival
+        later[count] = span
+        count += 1
+        policy.density[group * AGES + age] = span.hits / span.ticks if span.ticks else rate

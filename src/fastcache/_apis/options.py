@@ -1,0 +1,77 @@
+"""The options of LLMCache that decide keys and rules, checked once for both cores."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from .._base import checks
+from . import APIS, rules
+from .api import ID_FIELDS, STREAM_FIELDS, Api
+from .patterns import Pattern
+
+_PROMPT_FIELDS = {"messages", "input", "prompt"}
+
+
+@dataclass(kw_only=True)
+class Options:
+    ttl: float | None = None
+    embedding_ttl: float | None = None
+    cache_sampled: bool = False
+    default_temperature: float = 1.0
+    cache_streams: bool = False
+    cache_remote_media: bool = False
+    share_embeddings: bool = False
+    ignore_fields: Collection[str] = ()
+    accept: Callable[[Any], object] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("ttl", "embedding_ttl"):
+            if getattr(self, name) is not None:
+                checks.seconds(name, getattr(self, name))
+        for name in ("cache_sampled", "cache_streams", "cache_remote_media", "share_embeddings"):
+            checks.flag(name, getattr(self, name))
+        checks.function("accept", self.accept)
+        if checks.number("default_temperature", self.default_temperature) < 0:
+            raise ValueError("default_temperature must not be negative")
+        names = self.ignore_fields
+        if (
+            isinstance(names, str)
+            or not isinstance(names, Collection)
+            or not all(isinstance(name, str) for name in names)
+        ):
+            raise TypeError("ignore_fields must be a collection of field names")
+        if prompts := _PROMPT_FIELDS.intersection(names):
+            raise ValueError(f"ignore_fields must not name the prompt itself: {min(prompts)}")
+        self.ignore_fields = frozenset(names)
+
+    def ttl_of(self, kind: str) -> float:
+        own = self.embedding_ttl if kind == "embed" else None
+        return own or self.ttl or APIS[kind].default_ttl
+
+    def rules(self, api: Api) -> list[tuple[str, Pattern]]:
+        """The bypass rules in force, in order. `sampled` is last, since a call can waive it."""
+        sampled = ~rules.REPEATABLE
+        if self.default_temperature == 0:
+            sampled &= rules.SETS_TEMPERATURE
+        by_reason = {
+            "store": api.stores,
+            "stateful": api.stateful,
+            "remote_media": None if self.cache_remote_media else rules.REMOTE_MEDIA,
+            "stream": None if self.cache_streams and api.streams else rules.STREAMED,
+            "sampled": sampled if api.samples else None,
+        }
+        return [(reason, pattern) for reason, pattern in by_reason.items() if pattern]
+
+    def stripped(self, cached_stream: bool) -> frozenset[str]:
+        """The fields that are left out of a key."""
+        names = frozenset((*ID_FIELDS, *STREAM_FIELDS, *self.ignore_fields))
+        return names.difference(STREAM_FIELDS) if cached_stream else names
+
+    @property
+    def dropped(self) -> frozenset[str]:
+        """The stripped fields that nothing reads. In a Python request they may hold anything."""
+        read = {"model", "extra_body", *STREAM_FIELDS}
+        for api in APIS.values() if self.ignore_fields else ():
+            for pattern in (api.asks_for_json, *dict(self.rules(api)).values()):
+                read.update(pattern.all_words())
+        return frozenset(self.ignore_fields).difference(read).union(ID_FIELDS)

@@ -1,0 +1,1 @@
+"""What every layer uses: constants, errors, checks, JSON, Python values, forks and counters."""

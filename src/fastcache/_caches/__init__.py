@@ -1,0 +1,1 @@
+"""The public caches, and a miss's way to a stored answer."""

@@ -1,0 +1,52 @@
+"""The switch between the compiled core and its twin."""
+
+import importlib
+import logging
+import os
+from typing import TYPE_CHECKING
+
+
+def _use_compiled() -> bool:
+    if os.environ.get("FASTCACHE_PURE", "0") not in ("", "0"):
+        return False
+    try:
+        for module in ("json.canonical", "map.memory", "llm.engine"):
+            importlib.import_module(f"fastcache._core.compiled.{module}")
+    except ImportError as error:
+        logging.getLogger("fastcache").warning(
+            "fastcache is using its slower pure-Python fallback (%s). Reinstall it with a C "
+            "compiler, or set FASTCACHE_PURE=1 to choose the fallback.",
+            error,
+        )
+        return False
+    return True
+
+
+COMPILED = _use_compiled()
+
+if TYPE_CHECKING or not COMPILED:
+    from .pure.canonical import canonical_json, canonicalize
+    from .pure.engine import Engine
+    from .pure.entries import Entry, Shelf
+    from .pure.keys import request_key
+    from .pure.lookup import Lookup
+    from .pure.memory import MemoryCache
+else:
+    from .compiled.json.canonical import canonical_json, canonicalize
+    from .compiled.llm.engine import Engine
+    from .compiled.llm.entries import Entry, Shelf
+    from .compiled.llm.keys import request_key
+    from .compiled.llm.lookup import Lookup
+    from .compiled.map.memory import MemoryCache
+
+__all__ = [
+    "COMPILED",
+    "Engine",
+    "Entry",
+    "Lookup",
+    "MemoryCache",
+    "Shelf",
+    "canonical_json",
+    "canonicalize",
+    "request_key",
+]

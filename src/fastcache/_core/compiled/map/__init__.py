@@ -1,0 +1,1 @@
+"""Built from ext/map."""

@@ -1,0 +1,1 @@
+"""Memory and one second tier, as one store of entries."""
