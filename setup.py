@@ -6,6 +6,7 @@ FASTCACHE_SANITIZE=1   build with AddressSanitizer and UBSan
 """
 
 import os
+import runpy
 import shutil
 import sys
 import sysconfig
@@ -18,6 +19,16 @@ def switch(name: str) -> bool:
     return os.environ.get(f"FASTCACHE_{name}", "0") not in ("", "0")
 
 
+def write_constants(path: Path) -> None:
+    """Both cores take their constants from one Python file."""
+    shared = runpy.run_path("src/fastcache/_base/constants.py")
+    values = {name: value for name, value in shared.items() if type(value) is int}
+    values |= {op.name: op.value for op in shared["Op"]}
+    text = "cdef enum:\n" + "".join(f"    {name} = {value}\n" for name, value in values.items())
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+
+
 def extensions() -> list[Extension]:
     from Cython.Build import cythonize
 
@@ -26,6 +37,7 @@ def extensions() -> list[Extension]:
     staged = shutil.copytree("ext", root / "fastcache" / "_core" / "compiled", dirs_exist_ok=True)
     for package in root.glob("fastcache/**/"):
         (package / "__init__.py").touch()
+    write_constants(staged / "constants.pxd")
     flags = [] if sys.platform == "win32" else ["-O3", "-g0"]
     sanitize = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
     sanitize.append("-fno-sanitize=pointer-overflow")  # Cython's own call wrappers add 0 to NULL
@@ -64,7 +76,7 @@ WITH_GIL = [] if sysconfig.get_config_var("Py_GIL_DISABLED") else ["orjson>=3.10
 
 setup(
     ext_modules=[] if switch("PURE") else extensions(),
-    install_requires=["xxhash>=3.6", "redis>=8.2,<9", *WITH_GIL],
+    install_requires=["xxhash>=3.6", "redis>=5.2", *WITH_GIL],
     # Objects built under other switches must not be reused.
     options={"build_ext": {"parallel": os.cpu_count(), "force": True}},
 )

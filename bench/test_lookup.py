@@ -13,7 +13,7 @@ from report import Table, figure, mean_ratio
 from fastcache import LLMCache
 from fastcache._apis.options import Options
 from fastcache._core.pure.engine import Engine
-from fastcache._core.pure.entries import Shelf
+from fastcache._core.pure.entries import EntryMap
 
 NAMES = [*workloads.MAKERS, "recorded"]
 FORMS = ["bytes", "dict"]
@@ -71,7 +71,7 @@ def fresh(batch, form):
 
 
 def fallback():
-    return Engine(Options(), Shelf(100_000, 2**28, None, lambda entry: False, True), False)
+    return Engine(Options(), EntryMap(100_000, 2**28, None, lambda entry: False, True), False)
 
 
 def miss_and_store(cache, batch):

@@ -8,7 +8,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 from provider import Provider
-from servers import Proxy, Server
+from servers import FarProxy, Proxy, Server
 from support import Awaiting, Clock
 
 import fastcache
@@ -58,6 +58,12 @@ def server():
 @pytest.fixture
 def proxy(server):
     with Proxy(server.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def far(server):
+    with FarProxy(server.port, 0.02) as proxy:
         yield proxy
 
 

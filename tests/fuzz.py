@@ -15,9 +15,9 @@ with instrumented:
     from fastcache._apis import KINDS
     from fastcache._apis.vectors import join, split
     from fastcache._base import codec as _codec
+    from fastcache._core import Entry
     from fastcache._core.pure import canonical
-    from fastcache._storage.journal import Filter
-    from fastcache._storage.redis.envelope import HEADER_SIZE, Damaged, Header, Namespace
+    from fastcache._storage.redis.envelope import Damaged, Unusable, seal, unseal
 
 from provider import embeddings, events
 from support import answer, chat, encode
@@ -25,8 +25,7 @@ from twins import Twins, outcome
 from xxhash import xxh3_64_digest
 
 twins = Twins(cache_streams=True)
-names = Namespace("p")
-remote = fastcache.DualCache(redis="redis://127.0.0.1:1")._tiers.remote  # it is never started
+OWNER = bytes(range(16))
 
 
 def json_text(data):
@@ -46,22 +45,14 @@ def json_text(data):
 
 
 def envelope(data):
-    """Only what `seal` wrote opens, and a header with a good checksum cannot make a read raise."""
-    name = names.entry("k")
-    names.is_covered(name, data[:HEADER_SIZE], Filter.of("a", None))
-    for sealed in (data, data[:20] + xxh3_64_digest(data[28:]) + data[28:]):
-        with contextlib.suppress(Damaged):
-            if fields := names.open(name, sealed):
-                assert names.seal(name, Header(*fields), sealed[HEADER_SIZE:]) == sealed
-    own = remote._names.entry("k")
-    fields = data[28:].ljust(HEADER_SIZE - 28)
-    sealed = (
-        remote._names.seal(own, Header(0, 0, 0, 0, *Filter()), b"")[:20]
-        + xxh3_64_digest(fields)
-        + fields
-    )
-    entry = remote.open("k", sealed, 0, "a", "m")
-    assert entry is None or entry.body == sealed[HEADER_SIZE:]
+    """Only a whole entry of ours opens, and no header with a good checksum makes a read raise."""
+    signed = data[:4] + OWNER + xxh3_64_digest(data[28:]) + data[28:]
+    for value in (data, signed):
+        with contextlib.suppress(Damaged, Unusable):
+            if stored := unseal(OWNER, value):
+                body, age, left, tokens = stored
+                assert value == signed and value.endswith(body) and age >= 0 and left > 0
+                assert Entry("k", body, -age, left, 0, True, tokens).tokens == tokens
 
 
 def stream(data):
@@ -71,7 +62,7 @@ def stream(data):
         if twins.agree(kind, request, data)[-1] is not None:
             assert end in data or b"\\u" in data
             assert data.endswith((b"\n", b"\r")) or not data.splitlines()[-1].startswith(b"data:")
-            found = twins.engines[0].lookup(kind, request, scope="a")._answered(data, None, None)
+            found = twins.engines[0].probe(kind, request, scope="a").as_answered(data, None, None)
             assert isinstance(found.json(), dict)
 
 
@@ -91,7 +82,7 @@ SEEDS = {
         answer(),
         embeddings({"input": ["a", "b"]}),
     ],
-    envelope: [names.seal(names.entry("k"), Header(1, 2**50, 3, 4, *Filter.of("a", "m")), b"body")],
+    envelope: [seal(OWNER, Entry("k", b"body", 0, 1e9, 0), 0, bytes(8))[0]],
     stream: [
         b"".join(events("a", "b")),
         _sse(

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import queue
+import random
 import shutil
 import signal
 import socket
@@ -58,6 +60,12 @@ class Server:
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
+
+    def names(self, kind):
+        """Of the entries (1), or of the marks (0)."""
+        names = self.admin.keys("*:[^~]*")
+        strings = [name for name in names if self.admin.type(name) == b"string"]
+        return {name for name in strings if self.admin.getrange(name, 28, 28) == bytes([kind])}
 
     def calls(self, command):
         return self.admin.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
@@ -156,3 +164,48 @@ class Proxy:
         self.cut()
         with self.listener, contextlib.suppress(OSError):
             self.listener.shutdown(socket.SHUT_RDWR)
+
+
+class FarProxy(Proxy):
+    """Adds a round trip's time, without slowing what follows. It counts the client's messages."""
+
+    def __init__(self, port, round_trip):
+        self.round_trip, self.sent = round_trip, []
+        super().__init__(port)
+
+    def fate(self):
+        """How long a chunk takes, and whether its sender is cut off meanwhile."""
+        return self.round_trip / 2, False
+
+    def pump(self, source, sink, is_reply):
+        on_the_wire = queue.SimpleQueue()
+        threading.Thread(target=self.deliver, args=(on_the_wire, sink), daemon=True).start()
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 20):
+                seconds, is_reset = self.fate()
+                if not is_reply:
+                    self.sent.append(data)
+                on_the_wire.put((time.monotonic() + seconds, data))
+                if is_reset:
+                    source.shutdown(socket.SHUT_RDWR)
+        on_the_wire.put((0, b""))
+
+    def deliver(self, on_the_wire, sink):
+        with contextlib.suppress(OSError):
+            while (chunk := on_the_wire.get())[1]:
+                time.sleep(max(chunk[0] - time.monotonic(), 0))
+                sink.sendall(chunk[1])
+            sink.shutdown(socket.SHUT_WR)
+
+
+class RoughProxy(FarProxy):
+    """Uneven delays, held packets and resets. What was sent before a reset still arrives."""
+
+    def __init__(self, port, round_trip, seed):
+        self.rng, self.is_rough = random.Random(seed), False
+        super().__init__(port, round_trip)
+
+    def fate(self):
+        roll = self.rng.random() if self.is_rough else 1
+        held = self.rng.uniform(0.03, 0.7) ** 2 if roll < 0.012 else 0
+        return self.rng.uniform(0, self.round_trip) + held, 0.009 < roll < 0.015

@@ -12,8 +12,8 @@ from twins import Twins, outcome
 import fastcache
 from fastcache._apis import APIS, KINDS
 from fastcache._apis.options import Options
-from fastcache._core.pure import canonical, engine, keys, lookup, memory
-from fastcache._core.pure import entries as shelf
+from fastcache._core.pure import canonical, engine, fast_path, keys, lookup, memory
+from fastcache._core.pure import entries as entries
 
 pytestmark = compiled_only
 
@@ -94,7 +94,7 @@ def test_recorded_exchanges():
 
 @pytest.mark.parametrize(
     "twin",
-    [memory.MemoryCache, engine.Engine, lookup.Lookup, shelf.Shelf],
+    [memory.MemoryCache, engine.Engine, fast_path.FastPath, lookup.Lookup, entries.EntryMap],
     ids=lambda c: c.__name__,
 )
 def test_the_fallback_describes_the_compiled_types(twin):

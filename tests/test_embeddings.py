@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from provider import embeddings, vector
-from support import encode, exchanges
+from support import encode, eventually, exchanges
 
 from fastcache import LLMCache
 from fastcache._apis.vectors import share
@@ -204,15 +204,14 @@ def test_an_answer_of_another_shape_is_kept_whole_unless_it_is_short(cache):
         assert statuses == ["miss", expected]
 
 
-def test_items_come_from_redis_in_one_round_trip(server):
+def test_items_come_from_redis_in_one_round_trip(server, far):
     inputs = list(map(str, range(50)))
     with LLMCache(redis=server.url, redis_timeout=5) as one:
         first = Embedder(one)(inputs)
-    before = server.calls("mget")
-    with LLMCache(redis=server.url, redis_timeout=5) as other:
+    with LLMCache(redis=far.url, redis_timeout=5) as other:
         found = Embedder(other)(inputs)
     assert (found.tier, vectors(found), found.usage) == ("redis", vectors(first), first.usage)
-    assert server.calls("mget") == before + 1
+    assert sum(b"STRLEN" in message for message in far.sent) == 1
 
 
 @given(st.integers(0, 10**9), st.lists(st.integers(1, 10**4), min_size=1, max_size=30))
@@ -231,3 +230,14 @@ def test_recorded_batches_hit_with_the_same_object():
             cache.fetch("embed", each["request"], lambda _, b=body: b, scope="a") for _ in "12"
         )
         assert (miss.body, hit.status, hit.json()) == (body, "hit", json.loads(body)), each["line"]
+
+
+def test_storing_over_a_batch_replaces_it_where_its_items_are_held(server):
+    new = {"data": [{"embedding": [9]}] * 2}
+    with LLMCache(redis=server.url) as one, LLMCache(redis=server.url) as other:
+        Embedder(one)(["a", "b"]), one.flush()
+        assert Embedder(other)(["a", "b"]).hit
+        assert one.store(Embedder(one)(["a", "b"]), new)
+        one.flush()
+        eventually(lambda: other.stats()["entries"] == 0)
+        assert Embedder(other)(["a", "b"]).json() == new

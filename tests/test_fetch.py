@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -49,7 +50,7 @@ def test_a_thousand_threads_make_one_call():
 
     def call(request):
         calls.append(request)
-        eventually(lambda: any(flight.landed for flight in cache._flights._flights.values()))
+        eventually(lambda: any(flight.landed for flight in cache._service.flights.by_key.values()))
         return answer()
 
     def ask(_):
@@ -97,25 +98,77 @@ async def test_a_thousand_tasks_make_one_call():
     assert ((await leader).status, provider.calls, cache.stats()["coalesced"]) == ("miss", 1, 998)
 
 
+@pytest.fixture(params=["memory", "dual", "redis"])
+async def any_cache(request):
+    url = None if request.param == "memory" else request.getfixturevalue("server").url
+    async with AsyncLLMCache(redis=url, mode=request.param, redis_timeout=5) as cache:
+        yield cache
+
+
 @pytest.mark.anyio
-@pytest.mark.parametrize("fate", ["fails", "is refused", "is cancelled", "is slow"])
-async def test_waiters_call_for_themselves_when_the_leader(fate):
-    cache = AsyncLLMCache(coalesce_timeout=0.05 if fate == "is slow" else 60)
+@pytest.mark.parametrize("fate", ["fails", "is refused", "is cancelled"])
+async def test_one_waiter_takes_over_when_the_leader(any_cache, fate):
     provider = Provider(RuntimeError() if fate == "fails" else b'{"error":{}}')
-    leader, *waiters = await start(cache, provider, 5)
-    if fate == "is cancelled":
-        leader.cancel()
-    elif fate != "is slow":
-        provider.go.set()
+    (leader,) = await start(any_cache, provider, 1)
+    while not provider.calls:
+        await asyncio.sleep(0.001)
+    waiters = await start(any_cache, provider, 1000)
+    await asyncio.sleep(0.1)
+    leader.cancel() if fate == "is cancelled" else provider.go.set()
+    assert {found.body for found in await asyncio.gather(*waiters)} == {answer("own")}
+    assert provider.calls == 2
+    await asyncio.gather(leader, return_exceptions=True)
+
+
+@pytest.mark.anyio
+async def test_a_provider_that_keeps_failing_does_not_queue_its_callers(any_cache):
+    async def fail(request):
+        await asyncio.sleep(0.1)
+        raise RuntimeError
+
+    started = time.monotonic()
+    errors = await asyncio.gather(*await start(any_cache, fail, 200), return_exceptions=True)
+    assert (len(set(map(id, errors))), time.monotonic() - started < 2) == (200, True)
+
+
+@pytest.mark.anyio
+async def test_waiters_call_for_themselves_when_the_leader_is_slow():
+    provider = Provider()
+    leader, *waiters = await start(AsyncLLMCache(coalesce_timeout=0.05), provider, 5)
     assert {found.body for found in await asyncio.gather(*waiters)} == {answer("own")}
     provider.go.set()
-    await asyncio.gather(leader, return_exceptions=True)
+    await leader
+
+
+@pytest.mark.anyio
+async def test_a_fetch_from_inside_its_own_call_does_not_wait(any_cache):
+    async def inner(request):
+        task = asyncio.create_task(any_cache.fetch("chat", request, lambda _: answer(), scope="a"))
+        return (await task).body
+
+    assert (await asyncio.wait_for(any_cache.fetch("chat", chat(), inner, scope="a"), 5)).body
+
+
+@pytest.mark.timeout(20)
+def test_nor_does_a_blocking_one(server):
+    with LLMCache(redis=server.url) as one, LLMCache(redis=server.url) as other:
+        for cache in (one, other):
+
+            def inner(request, cache=cache):
+                return cache.fetch("chat", request, lambda _: answer(), scope="a").body
+
+            assert one.fetch("chat", chat(id(cache)), inner, scope="a").body == answer()
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize(
     ("request_", "options"),
-    [(chat(stream=True), {}), (chat(), {"bypass": True}), (chat(), {"refresh": True})],
+    [
+        (chat(stream=True), {}),
+        (chat(), {"bypass": True}),
+        (chat(), {"refresh": True}),
+        (chat(), {"max_age": 0}),
+    ],
 )
 async def test_streams_bypasses_and_refreshes_never_wait(request_, options):
     provider = Provider()

@@ -289,7 +289,9 @@ def test_streams_are_stored_only_whole(front, provider):
 
 def test_equal_misses_make_one_call(front, provider):
     def reply(*args):
-        eventually(lambda: any(flight.landed for flight in front.cache._flights._flights.values()))
+        eventually(
+            lambda: any(flight.landed for flight in front.cache._service.flights.by_key.values())
+        )
         return echo(*args)
 
     provider.reply = reply
@@ -326,9 +328,9 @@ def test_a_partly_cached_batch(front, provider, manner):
         )
 
 
-@pytest.mark.parametrize("broken", ["_probe", "_exchange", "_entry", "_flights"])
+@pytest.mark.parametrize("broken", ["engine", "flights", "write"])
 def test_a_fault_in_the_cache_fails_no_request(front, caplog, broken):
-    setattr(front.cache, broken, None)
+    setattr(front.cache._service, broken, None)
     assert front.post(chat("private")).content == answer("private")
     assert len(caplog.records) == 1
     assert "private" not in caplog.text

@@ -192,6 +192,37 @@ def test_purge_erases_a_tenant_or_a_model(cache):
         cache.purge()
 
 
+CALLERS = [
+    Caller("k"),
+    Caller("k", "u", 5),
+    Caller("k", "v"),
+    Caller("j", "u"),
+    Caller(user="u"),
+    Caller("u"),
+    "k",
+]
+
+
+@pytest.mark.parametrize("form", [lambda caller: caller, str])
+@pytest.mark.parametrize(
+    ("purged", "gone"),
+    [(Caller("k"), [0, 1, 2]), (Caller(user="u"), [1, 3, 4]), (Caller("k", "u"), [1]), ("k", [6])],
+)
+@pytest.mark.parametrize("where", ["memory", "in flight", "redis"])
+def test_a_key_covers_its_users_and_a_user_every_key(request, where, form, purged, gone):
+    url = request.getfixturevalue("server").url if where == "redis" else None
+    with LLMCache(redis=url, mode="redis" if url else None, redis_timeout=5) as cache:
+        lookups = [cache.lookup("chat", chat(), scope=form(caller)) for caller in CALLERS]
+        if where == "in flight":
+            cache.purge(scope=form(purged))
+        for found in lookups:
+            cache.store(found, answer())
+        assert where == "in flight" or cache.purge(scope=form(purged)) == len(gone)
+        assert [
+            n for n, c in enumerate(CALLERS) if status(cache, chat(), scope=c) == "miss"
+        ] == gone
+
+
 @pytest.mark.parametrize(
     "remove",
     [
@@ -217,7 +248,7 @@ def test_another_tenants_purge_spares_a_call_in_flight(cache):
 def test_an_invalidation_is_not_lost_among_many(cache):
     found = cache.lookup("chat", chat(), scope="a")
     cache.invalidate("chat", chat(), scope="a")
-    cache._tiers.invalidate([str(n) for n in range(20_000)])
+    cache._store.memory.invalidate([str(n) for n in range(20_000)])
     assert not cache.store(found, answer())
 
 
@@ -295,7 +326,7 @@ def test_a_dropped_cache_is_freed_without_the_collector():
     try:
         cache = LLMCache()
         cache.fetch("chat", chat(), lambda _: answer(), scope="a")
-        watched = weakref.ref(cache._tiers)
+        watched = weakref.ref(cache._store)
         del cache
         assert watched() is None
     finally:

@@ -120,10 +120,10 @@ def test_limits_are_exact_and_a_set_is_readable(size):
     for n in range(4 * size + 50):
         cache.set(str(n), n, cost=rng.choice([0, 1, 1e300]))
         assert (cache.get(str(n)), len(cache)) == (n, min(n + 1, size))
-    cache._check()
+    cache.check_invariants()
     for n in range(4 * size + 50):
         cache.delete(str(n))
-    cache._check()
+    cache.check_invariants()
     assert len(cache) == 0
 
 
@@ -210,7 +210,7 @@ class Model(RuleBasedStateMachine):
     @built
     @invariant()
     def agrees(self):
-        self.cache._check()
+        self.cache.check_invariants()
         assert all(key in self.cache for key in self.model)
         assert self.cache.stats()["hits"] + self.cache.stats()["misses"] == self.reads
 

@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import json
+import os
+import sys
 
 import httpx2
 import pytest
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CollectorRegistry
-from provider import echo, events
+from provider import echo, events, uvicorn
 from servers import HOST, free_port
-from support import answer, chat, encode
+from support import answer, chat, encode, eventually
 
 from fastcache import AsyncLLMCache, Caller, LLMCache
 from fastcache.integrations import asgi as middleware
@@ -206,6 +208,98 @@ async def test_events_go_out_as_they_come_and_a_hang_up_after_the_last_still_sto
     with pytest.raises(ConnectionResetError):
         await CacheMiddleware(app, cache=cache, identify=lambda _: "a")(dict(POST), receive, send)
     assert cache.stats()["writes"] == 1
+
+
+@pytest.mark.parametrize("chunks", [1, 3])
+async def test_waiters_do_not_depend_on_how_fast_the_leaders_client_reads(chunks):
+    calls, sent, go = [], [], asyncio.Event()
+
+    async def app(asgi, receive, send):
+        calls.append(await go.wait())
+        await send({"type": "http.response.start", "status": 200})
+        for n in range(chunks):
+            part = answer()[n * 20 : None if n == chunks - 1 else n * 20 + 20]
+            await send({"type": "http.response.body", "body": part, "more_body": n < chunks - 1})
+
+    async def receive():
+        return {"type": "http.request", "body": encode(chat())}
+
+    async def send(message):
+        sent.append(message)
+
+    cached = CacheMiddleware(app, cache=AsyncLLMCache(), identify=lambda _: "a")
+    leader = asyncio.create_task(cached(dict(POST), receive, lambda _: asyncio.Event().wait()))
+    waiter = asyncio.create_task(cached(dict(POST), receive, send))
+    await asyncio.sleep(0)
+    go.set()
+    await asyncio.wait_for(waiter, 5)
+    leader.cancel()
+    assert (len(calls), sent[-1]["body"]) == (1, answer())
+
+
+async def test_padding_ahead_of_an_answer_goes_out_at_once():
+    sent = []
+
+    async def app(asgi, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        for count in (2, 3):
+            await send({"type": "http.response.body", "body": b"\n ", "more_body": True})
+            assert len(sent) == count
+        await send({"type": "http.response.body", "body": answer()})
+
+    async def receive():
+        return {"type": "http.request", "body": encode(chat())}
+
+    async def send(message):
+        sent.append(message)
+
+    await CacheMiddleware(app, cache=AsyncLLMCache(), identify=lambda _: "a")(
+        dict(POST), receive, send
+    )
+    assert b"".join(message.get("body", b"") for message in sent) == b"\n \n " + answer()
+
+
+async def test_a_hit_tells_a_cache_in_front_what_limits_it():
+    gateway = Gateway()
+    gateway.headers = {"vary": "X-B, X-A", "cache-control": "max-age=100"}
+    assert [await gateway.post() for _ in "12"] == ["fwd=miss", "hit"]
+    assert gateway.last.headers["vary"] == "x-a, x-b"
+    assert gateway.last.headers["cache-control"] in ("private, max-age=99", "private, max-age=100")
+
+
+APP = """
+import os, time
+from fastapi import FastAPI
+from fastcache import AsyncLLMCache
+from fastcache._storage import queue
+from fastcache.integrations.asgi import CacheMiddleware
+from support import answer
+queue._SPACING_SECONDS = 1000  # so that only a flush sends the second write
+
+async def bare(asgi, receive, send):
+    assert asgi["type"] == "http"
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body", "body": answer(str(time.time()))})
+
+framework = FastAPI()
+framework.mount("/", bare)
+cache = AsyncLLMCache(redis=os.environ["URL"])
+app = CacheMiddleware(globals()[os.environ["APP"]], cache=cache, identify=lambda _: "a")
+"""
+
+
+@pytest.mark.parametrize("app", ["bare", "framework"])
+def test_sigterm_loses_no_queued_refresh(server, tmp_path, app):
+    (tmp_path / "app.py").write_text(APP)
+    environment = {"URL": server.url, "APP": app, "PYTHONPATH": os.pathsep.join(sys.path)}
+    with uvicorn("--app-dir", tmp_path, "app:app", **environment) as (url, _):
+        httpx2.post(url + "/chat/completions", json=chat())
+        (name,) = eventually(lambda: server.names(1))
+        new = httpx2.post(
+            url + "/chat/completions", json=chat(), headers={"cache-control": "no-cache"}
+        )
+        assert not server.admin.get(name).endswith(new.content)
+    assert server.admin.get(name).endswith(new.content)
 
 
 async def test_bad_set_up_fails_at_once():

@@ -5,10 +5,8 @@ import time
 import pytest
 from support import answer, chat, eventually, put, status, tier
 
-from fastcache import Caller, request_key
+from fastcache import Caller, LLMCache, request_key
 from fastcache._storage import queue
-from fastcache._storage.journal import Filter
-from fastcache._storage.redis.envelope import Header, Namespace
 
 NAME = "fastcache:" + request_key("chat", chat(), scope="a")
 REMOVALS = {
@@ -37,8 +35,6 @@ PINNED = (
 
 def test_the_key_and_the_envelope_are_pinned(make, server):
     assert request_key("chat", chat(), scope="a") == PINNED_KEY
-    header = Header(1_798_761_600_000, 4_102_444_800_000, 7, 42, *Filter.of("a", "gpt-4"))
-    assert Namespace("fastcache").seal(NAME.encode(), header, b'{"stored": "bytes"}') == PINNED
     server.admin.set(NAME, PINNED)
     cache = make(server)
     assert cache.lookup("chat", chat(), scope="a").body == b'{"stored": "bytes"}'
@@ -91,10 +87,9 @@ def test_dual_cache(make, server):
     }
     assert one.set_many(values) == 5
     assert one.flush()
-    before = server.calls("mget")
     assert other.warm(["k", "absent"]) == 1
     assert other.get_many([*values, "absent"]) == values
-    assert server.calls("mget") - before == 2
+    assert server.names(0) == set()  # reading leaves no mark
     assert (other.get(""), other.get("absent", 5)) == (b"", 5)
     assert [other.stats()[name] for name in ("hits", "misses")] == [6, 2]
     assert (one.delete("k"), one.delete("k"), one.delete_many(["~log", "x"]), one.clear()) == (
@@ -238,18 +233,8 @@ def test_a_write_on_the_wire_brings_nothing_back(make, server, proxy, remove):
     )
 
 
-@every_removal
-def test_a_stale_entry_whose_writer_died_is_rejected(make, server, remove):
-    one = make(server)
-    remove(one)
-    server.admin.set(NAME, PINNED)
-    assert status(one, chat()) == "miss"
-    late = make(server)
-    eventually(lambda: status(late, chat()) == "miss")
-
-
 def test_a_read_on_the_wire_brings_nothing_back(make, server, proxy, in_background):
-    one, other = make(server), make(proxy)
+    one, other = LLMCache(redis=server.url), make(proxy)
     put(one, chat())
     one.flush()
     put(other, chat("witness"))
@@ -257,9 +242,10 @@ def test_a_read_on_the_wire_brings_nothing_back(make, server, proxy, in_backgrou
 
     def clear_meanwhile():
         assert proxy.holding.wait(10)
-        one._tiers.invalidate(Filter())
+        one.clear()
         eventually(lambda: other.stats()["entries"] == 0)
         proxy.let_go.set()
+        one.close()
 
     proxy.hold = b"hello"
     in_background(clear_meanwhile)
@@ -306,17 +292,18 @@ def test_a_set_reaches_other_processes_after_redis_has_evicted_the_key(make, ser
 
 
 def test_an_earlier_set_that_is_sent_later_does_not_win(make, server, proxy):
+    """Without a clock, their order cannot be known, so both go."""
     slow, other = make(proxy, "DualCache"), make(server, "DualCache")
     proxy.hold = b"first"
     slow.set("first", b"")
     assert proxy.holding.wait(10)
     slow.set("k", b"earlier")
-    time.sleep(0.02)  # sets that are closer than a trip to Redis have no order
     other.set("k", b"later")
     other.flush()
     proxy.let_go.set()
     slow.flush()
-    assert [cache.get("k") for cache in (slow, other, make(server, "DualCache"))] == [b"later"] * 3
+    eventually(lambda: other.get("k") is None)
+    assert [cache.get("k") for cache in (slow, other, make(server, "DualCache"))] == [None] * 3
 
 
 def test_a_flood_of_invalidations_leaves_no_old_value_behind(make, server):

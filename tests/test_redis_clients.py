@@ -31,7 +31,7 @@ def round_trip(one, other):
 
 @pytest.mark.parametrize("library", [redis, redis.asyncio], ids=["Redis", "asyncio.Redis"])
 def test_a_client_lends_only_its_settings(make, server, library):
-    server.admin.acl_setuser("u", True, passwords="+p@ss", keys="fastcache:*", commands=["+@all"])
+    server.admin.acl_setuser("u", True, passwords="+p@ss", keys=["fastcache:*"], commands=["+@all"])
     client = library.Redis(
         host=HOST, port=server.port, db=3, username="u", password="p@ss", decode_responses=True
     )
@@ -84,6 +84,34 @@ def test_what_cannot_be_used_fails_at_construction():
         assert "secret" not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("socket_timeout=5", "socket_connect_timeout=5", "socket_keepalive=yes", "protocol=3"),
+        *("decode_responses=True", "health_check_interval=1", "client_name=gateway", "db=2"),
+    ],
+)
+def test_url_options_that_work(make, server, option):
+    round_trip(make(f"{server.url}?{option}"), make(f"{server.url}?{option}"))
+
+
+@pytest.mark.parametrize(
+    "option", ["max_connections", "retry_on_timeout", "timeout", "ssl_ca_certs", "pasword", "ssl"]
+)
+def test_url_options_that_are_refused(option):
+    with pytest.raises(ValueError, match=option) as raised:
+        LLMCache(redis=f"redis://{HOST}?{option}=31337")
+    assert "31337" not in str(raised.value)
+
+
+def test_a_urls_time_out_is_kept(make, proxy):
+    cache = make(proxy.url + "?socket_timeout=0.05")
+    status(cache, chat())
+    proxy.delay = 0.4
+    start = time.monotonic()
+    assert (status(cache, chat()), time.monotonic() - start < 0.35) == ("miss", True)
+
+
 @pytest.fixture(scope="module")
 def nodes():
     with servers.cluster() as nodes:
@@ -103,15 +131,11 @@ def test_cluster(make, library, nodes):
     eventually(lambda: other.get_many(values) == {})
 
 
-def test_a_url_that_names_a_cluster_node_is_reported_once(make, nodes, caplog):
-    cache = make(nodes[0].url)
-    for n in range(30):
-        assert put(cache, chat(n))
-    assert cache.health()["redis"]["error"].startswith("ClusterCrossSlot")
-    assert sum("unavailable" in record.message for record in caplog.records) == 1
-    cache.close()
-    for node in nodes:
-        node.admin.flushall()
+def test_a_url_that_turns_out_to_be_a_cluster(make, nodes, caplog):
+    one, other = make(nodes[0].url + "/0"), make(nodes[1].url)
+    round_trip(one, other)
+    assert (make(nodes[2].url).health()["ok"], make(nodes[2].url).clear()) == (True, 0)
+    assert not caplog.records
 
 
 def test_a_hung_cluster(make, library, nodes):

@@ -1,17 +1,24 @@
 """Tasks, processes, forks and endings."""
 
 import asyncio
+import contextlib
 import gc
 import random
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import answer, chat, eventually, in_child, put, status
 
 from fastcache import AsyncDualCache, AsyncLLMCache, LLMCache
+from fastcache._storage.redis.scripts import IDLE_MS
+
+
+def is_called_for(server):
+    return any(server.admin.pttl(name) > IDLE_MS for name in server.names(0))
 
 
 @pytest.mark.anyio
@@ -19,6 +26,8 @@ async def test_reads_of_one_turn_share_a_round_trip_and_survive_cancellation(ser
     rng, values = random.Random(1), {str(n): b"%d" % n for n in range(64)}
     async with AsyncDualCache(redis=server.url, mode="redis", redis_timeout=5) as cache:
         await cache.set_many(values)
+        sends, send = [], cache._store.tier._server.script
+        cache._store.tier._server.script = lambda *args: sends.append(args) or send(*args)
         for _ in range(30):
             tasks = {key: asyncio.create_task(cache.get(key)) for key in values}
             for _ in range(rng.randrange(4)):
@@ -26,7 +35,7 @@ async def test_reads_of_one_turn_share_a_round_trip_and_survive_cancellation(ser
             for key in rng.sample(list(tasks), 30):
                 tasks.pop(key).cancel()
             assert await asyncio.gather(*tasks.values()) == [values[key] for key in tasks]
-        assert server.calls("mget") == 30
+        assert len(sends) == 30
 
 
 @pytest.mark.anyio
@@ -46,7 +55,7 @@ async def test_a_thousand_tasks_on_two_caches_make_one_call(server, mode):
 
     async def call(request):
         calls.append(request)
-        while server.calls("set") < 3:  # until the other cache has asked for the lease twice
+        while server.calls("getrange") < 2:  # until the other cache has asked twice how it is going
             await asyncio.sleep(0.002)
         return answer()
 
@@ -54,7 +63,7 @@ async def test_a_thousand_tasks_on_two_caches_make_one_call(server, mode):
     async with AsyncLLMCache(**options) as one, AsyncLLMCache(**options) as other:
         fetches = [cache.fetch("chat", chat(), call, scope="a") for cache in [one, other] * 500]
         assert {found.body for found in await asyncio.gather(*fetches)} == {answer()}
-    assert (len(calls), server.admin.keys("*lease*")) == (1, [])
+    assert (len(calls), server.names(0)) == (1, set())
 
 
 WORKER = """
@@ -82,19 +91,67 @@ def test_four_processes_make_one_call(server):
     assert (statuses, server.admin.get("calls")) == (["hit", "hit", "hit", "miss"], b"1")
 
 
+@pytest.mark.anyio
+async def test_two_far_caches_share_out_five_hundred_calls(far):
+    calls = []
+
+    async def call(request):
+        calls.append(request)
+        await asyncio.sleep(0.05)
+        return answer(request["messages"][0]["content"])
+
+    options = {"redis": far.url, "redis_timeout": 2}
+    async with AsyncLLMCache(**options) as one, AsyncLLMCache(**options) as other:
+        orders = (one, range(500)), (other, range(499, -1, -1))
+        asked = [(cache, str(n)) for cache, order in orders for n in order]
+        found = await asyncio.gather(*(c.fetch("chat", chat(n), call, scope="a") for c, n in asked))
+    assert [each.body for each in found] == [answer(n) for _, n in asked]
+    assert len(calls) == 500
+
+
+@pytest.mark.parametrize("first", ["lookup", "failed call", "refused answer", "timed-out read"])
+def test_nobody_waits_for_a_call_that_nobody_makes(make, server, proxy, first):
+    one, other = make(proxy, redis_timeout=0.1), make(server)
+    status(one, chat("connects")), status(other, chat("connects"))
+    proxy.delay = 0.15 if first == "timed-out read" else 0
+    if first == "lookup":
+        status(one, chat())
+    else:
+        with contextlib.suppress(ZeroDivisionError):
+            one.fetch("chat", chat(), lambda _: 1 / ("refused" in first), scope="a")
+    start = time.monotonic()
+    assert other.fetch("chat", chat(), lambda _: answer(), scope="a").body == answer()
+    assert time.monotonic() - start < 1  # a lease would last for 2
+
+
+def test_a_miss_makes_one_round_trip_before_its_call_and_waits_for_none_after(make, far):
+    cache = make(far)
+    status(cache, chat("connects"))
+
+    def call(request):
+        seen.extend(message for message in far.sent if b":chat:" in message)
+        far.round_trip = 1
+        return answer()
+
+    seen, far.sent, start = [], [], time.monotonic()
+    assert cache.fetch("chat", chat(), call, scope="a").status == "miss"
+    assert (len(seen), time.monotonic() - start < 0.5) == (1, True)
+    far.round_trip = 0
+
+
 def test_a_killed_leader_strands_nobody(server):
     code = (
         "import fastcache, os, sys; fastcache.LLMCache(redis=sys.argv[1], redis_timeout=5)"
         f".fetch('chat', {chat()}, lambda _: os.kill(os.getpid(), 9), scope='a')"
     )
     assert subprocess.run([sys.executable, "-c", code, server.url]).returncode == -9
-    assert server.admin.keys("*lease*")
+    assert is_called_for(server)
     with LLMCache(redis=server.url, coalesce_timeout=1000) as cache:
         assert cache.fetch("chat", chat(), lambda _: answer(), scope="a").body == answer()
 
 
 @pytest.mark.anyio
-async def test_a_cancelled_leader_gives_up_its_lease(server):
+async def test_a_cancelled_leader_ends_its_call(server):
     called = asyncio.Event()
 
     async def hang(request):
@@ -104,10 +161,10 @@ async def test_a_cancelled_leader_gives_up_its_lease(server):
     async with AsyncLLMCache(redis=server.url, redis_timeout=5) as cache:
         leader = asyncio.create_task(cache.fetch("chat", chat(), hang, scope="a"))
         await called.wait()
-        assert server.admin.keys("*lease*")
+        assert is_called_for(server)
         leader.cancel()
         await asyncio.gather(leader, return_exceptions=True)
-        eventually(lambda: not server.admin.keys("*lease*"), timeout=1.5)
+        eventually(lambda: not is_called_for(server), timeout=1)
 
 
 @pytest.mark.parametrize("used_first", [False, True])

@@ -1,14 +1,15 @@
 """Redis down, hung, slow, restarted, full or read-only."""
 
 import asyncio
+import re
 import time
 
 import pytest
 import redis
-from servers import HOST, free_port
-from support import answer, chat, eventually, put, status, tier
+from servers import HOST, Server, free_port
+from support import ROOT, answer, chat, eventually, put, status, tier
 
-from fastcache import AsyncLLMCache, RedisUnavailable
+from fastcache import AsyncLLMCache, LLMCache, RedisUnavailable
 
 pytestmark = pytest.mark.usefixtures("server")
 PATIENT = 1.0  # far above redis_timeout, and far below what redis-py's own retries take
@@ -21,11 +22,7 @@ def available(cache):
 def recovers(cache, server):
     eventually(lambda: available(cache))
     eventually(
-        lambda: (
-            put(cache, chat("after"), refresh=True)
-            and cache.flush()
-            and server.admin.keys("*chat*")
-        )
+        lambda: put(cache, chat("after"), refresh=True) and cache.flush() and server.names(1)
     )
 
 
@@ -166,6 +163,7 @@ def test_a_redis_that_refuses_writes_still_serves_reads(make, server, caplog, st
     )
     assert len(caplog.records) == 1
     assert "private" not in caplog.text
+    assert other.health()["redis"]["error"].endswith("Error from SET")
     if state == "full":
         assert other.purge(scope="a") == 6
         eventually(lambda: status(one, chat()) == "miss")
@@ -198,3 +196,67 @@ async def test_a_busy_event_loop_is_not_an_outage(server):
         assert [(await cache.lookup("chat", chat(), scope="a")).tier for _ in "12"] == ["redis"] * 2
         hogging.cancel()
         assert cache.stats()["redis"]["errors"] == 0
+
+
+def test_a_failover_that_re_points_a_name(make, server, proxy):
+    with Server() as promoted:
+        cache = make(proxy)
+        put(cache, chat("before")), cache.flush()
+        server.admin.replicaof(HOST, free_port())  # its connections stay open
+        proxy.target = promoted.port
+        eventually(lambda: put(cache, chat(time.time())) and cache.flush() and promoted.names(1))
+        assert cache.health()["ok"]
+        eventually(lambda: cache.stats()["redis"]["lost_logs"] == 1)
+        make(promoted).clear()
+        eventually(lambda: cache.stats()["entries"] == 0)
+        cache.close()
+
+
+def test_a_log_that_a_failover_has_rolled_back_is_lost(make, server, proxy):
+    one, cut_off = make(server, "DualCache"), make(proxy, "DualCache")
+    cut_off.set("k", b"v"), cut_off.flush()
+    last, _ = server.admin.xrevrange("fastcache:~log", count=1)[0]
+    eventually(lambda: cut_off._store.tier._log._last[0] == last)
+    proxy.cut()
+    server.admin.delete("fastcache:~log")
+    server.admin.xadd("fastcache:~log", {"event": '{"keys": []}'}, last)  # the id is used again
+    one.delete("other")
+    proxy.is_cut = False
+    eventually(lambda: cut_off.stats()["redis"]["lost_logs"] == 1)
+    assert cut_off.stats()["entries"] == 0
+
+
+NEEDED = re.findall(
+    r"\+([a-z]+)",
+    (ROOT / "docs" / "redis.md").read_text().partition("ACL SETUSER")[2].partition("```")[0],
+)
+
+
+def limited(server, without=""):
+    commands = ["-@all", *(f"+{name}" for name in NEEDED if name != without)]
+    server.admin.acl_setuser(
+        "u", True, passwords="+p", keys=["fastcache:*"], reset=True, commands=commands
+    )
+    return f"redis://u:p@{HOST}:{server.port}"
+
+
+def test_the_documented_acl_is_enough(make, server, caplog):
+    one, other = make(limited(server)), make(limited(server))
+    one.fetch("chat", chat(), lambda _: answer("x" * 200_000), scope="a")
+    assert (one.flush(), tier(other, chat())) == (True, "redis")
+    assert put(one, chat(), refresh=True) and one.flush()
+    assert (
+        one.health()["ok"],
+        one.purge(scope="a"),
+        one.invalidate("chat", chat(), scope="a"),
+    ) == (True, 1, False)
+    assert (caplog.records, server.admin.acl_log()) == ([], [])
+
+
+@pytest.mark.parametrize("command", NEEDED)
+def test_health_names_a_command_that_is_not_allowed(server, command):
+    with LLMCache(redis=limited(server, without=command), redis_timeout=5) as cache:
+        assert cache.health()["redis"]["error"] == f"NoPermissionError from {command.upper()}"
+        assert cache.fetch("chat", chat(), lambda _: answer(), scope="a").body == answer()
+        limited(server)
+        eventually(lambda: cache.health()["ok"])

@@ -194,10 +194,10 @@ def running(tmp_path_factory):
 def test_recorded_exchanges_through_the_gateway(running, flavour):
     provider, server, url = running
     key = {"sync": "secret-a", "async": "secret-b"}[flavour]
-    seen = set(server.admin.keys("fastcache:[^~]*"))
+    seen = server.names(1)
 
     def settle():  # the next request may reach the other worker
-        seen.update(eventually(lambda: set(server.admin.keys("fastcache:[^~]*")) - seen))
+        seen.update(eventually(lambda: server.names(1) - seen))
 
     replay_all(
         provider, [client_for(kind, flavour, url, key) for kind in ("chat", "messages")], settle
@@ -234,9 +234,9 @@ def test_the_gateway_forgets_an_upstream_that_it_has_left(running, tmp_path):
         echo,
         {"json": chat("moved"), "headers": {"x-api-key": "secret-a", "host": "h"}},
     )
-    known = server.admin.dbsize()
+    known = len(server.names(1))
     httpx2.post(url + "/v1/chat/completions", **request)
-    eventually(lambda: server.admin.dbsize() > known)
+    eventually(lambda: len(server.names(1)) > known)
     with Provider() as other, gateway(tmp_path, other, server) as (restarted, _):
         other.reply = lambda *_: (200, {}, [answer("other")])
         assert httpx2.post(restarted + "/v1/chat/completions", **request).content == answer("other")

@@ -45,7 +45,7 @@ def test_threads_that_mix_every_operation(size):
 
         with ThreadPoolExecutor(40) as pool:
             gets, sets = map(sum, zip(*pool.map(work, range(40))))
-        cache._check()
+        cache.check_invariants()
         stats = cache.stats()
         print(stats["hits"] + stats["misses"] == gets, stats["writes"] == sets)
     """
@@ -120,7 +120,7 @@ def test_finalisers_may_use_the_cache():
         del value
         cache.clear()
         gc.collect()
-        cache._check()
+        cache.check_invariants()
         print(len(ran))
     """
     assert in_child(code) == "3000"
@@ -176,7 +176,7 @@ def test_a_fork_while_other_threads_write():
             if (pid := os.fork()) == 0:
                 for n in range(100):
                     use(n)
-                cache._check()
+                cache.check_invariants()
                 os._exit(7)
             codes.add(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         stop.set()

@@ -3,7 +3,7 @@
 from fastcache import _core
 from fastcache._apis.options import Options
 from fastcache._core.pure import engine
-from fastcache._core.pure import entries as shelf
+from fastcache._core.pure import entries as entries
 
 
 def outcome(function, *args):
@@ -19,17 +19,16 @@ class Twins:
             kind(
                 Options(cache_sampled=False, **options),
                 tier(50, 2**20, None, lambda _: False, True),
-                False,
             )
-            for kind, tier in ((_core.Engine, _core.Shelf), (engine.Engine, shelf.Shelf))
+            for kind, tier in ((_core.Engine, _core.EntryMap), (engine.Engine, entries.EntryMap))
         ]
 
     def agree(self, kind, request, response, vary=None):
         results = []
         for each in self.engines:
-            strict = each.lookup(kind, request, scope="a", vary=vary)
-            found = each.lookup(kind, request, scope="a", vary=vary, cache_sampled=True)
-            entry = each._entry(found, response, None)
+            strict = each.probe(kind, request, scope="a", vary=vary)
+            found = each.probe(kind, request, scope="a", vary=vary, cache_sampled=True)
+            entry = each.make_entry(found, response, None)
             results.append(
                 (strict.reason, found.reason, found.key, found.model, entry and entry.tokens)
             )

@@ -12,11 +12,12 @@ from libc.math cimport isfinite
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy
 
+from ..constants cimport MAX_BYTES, MAX_DEPTH
 from .names cimport Names, find_name, is_extra_body
 from .numbers cimport put_integer
 from ..simd cimport fc_prefetch
 from .tape cimport (
-    ARRAY, DOUBLE, FALSE_, HEADER, INTEGER, LATIN1, MAX_BYTES, MAX_DEPTH, MAX_SMALL, NONE, OBJECT,
+    ARRAY, DOUBLE, FALSE_, HEADER, INTEGER, LATIN1, MAX_SMALL, NONE, OBJECT,
     TRUE_, UCS2, UCS4, UTF8, Tag, put_header, put_small,
 )
 from .workspace cimport Buffer, reserve

@@ -1,15 +1,16 @@
 """JSON text to a tape: validates it, and builds no Python objects.
 
 The text is a bytes object, whose final zero byte stops every scalar loop. Repeated names and
-numbers out of range are left for the writer to find.
+numbers out of range are left for the serializer to find.
 """
 
 from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
+from ..constants cimport MAX_BYTES, MAX_DEPTH
 from ..simd cimport fc_copy_canonical, fc_high16, fc_lowest_bit, fc_put_escape, fc_quotes16, fc_special16
 from .tape cimport (
-    ARRAY, DECIMAL, FALSE_, HEADER, INTEGER, MAX_BYTES, MAX_DEPTH, NONE, OBJECT, QUOTED, TRUE_,
+    ARRAY, DECIMAL, FALSE_, HEADER, INTEGER, NONE, OBJECT, QUOTED, TRUE_,
     UTF8, Tag, put_header, put_small, put_utf8, tag_of,
 )
 from .workspace cimport Buffer, reserve
@@ -19,7 +20,7 @@ from fastcache._base.values import text_bytes
 
 ctypedef const uint8_t* Text
 
-cdef struct Reader:  # the main loop keeps `at` in a register, and lends it here to its helpers
+cdef struct Parser:  # the main loop keeps `at` in a register, and lends it here to its helpers
     Text start, at, end
 
 cdef int8_t HEX[256]
@@ -36,7 +37,7 @@ cdef bytes as_bytes(text):
 
 cdef uint8_t* read(Buffer* tape, uint8_t* out, bytes text) except NULL:
     """Append the tape of `text` at `out`, and return its end."""
-    cdef Reader r
+    cdef Parser r
     cdef Text at = <Text><const char*>text
     cdef uint32_t opened[MAX_DEPTH]  # where the open containers start on the tape
     cdef uint8_t closer = 0  # of the innermost one
@@ -89,7 +90,7 @@ cdef uint8_t* read(Buffer* tape, uint8_t* out, bytes text) except NULL:
     return reserve(tape, out, 0)
 
 
-cdef int fail(Reader* r, Text at, str cause) except -1:
+cdef int fail(Parser* r, Text at, str cause) except -1:
     if at >= r.end:
         cause = "the text ends too soon"
     raise ValueError(f"invalid JSON at byte {at - r.start}: {cause}")
@@ -101,7 +102,7 @@ cdef inline Text skip_space(Text at) noexcept:
     return at
 
 
-cdef inline uint8_t* read_scalar(Reader* r, uint8_t* out) except NULL:
+cdef inline uint8_t* read_scalar(Parser* r, uint8_t* out) except NULL:
     if r.at[0] == b"t":
         return read_word(r, out, b"true", 4, TRUE_)
     if r.at[0] == b"f":
@@ -112,7 +113,7 @@ cdef inline uint8_t* read_scalar(Reader* r, uint8_t* out) except NULL:
 
 
 cdef inline uint8_t* read_word(
-    Reader* r, uint8_t* out, const char* word, size_t size, Tag tag
+    Parser* r, uint8_t* out, const char* word, size_t size, Tag tag
 ) except NULL:
     if <size_t>(r.end - r.at) < size or memcmp(r.at, word, size):
         fail(r, r.at, "expected a value")
@@ -120,7 +121,7 @@ cdef inline uint8_t* read_word(
     return put_header(out, tag, 0)
 
 
-cdef inline Text skip_digits(Reader* r, Text at) except NULL:
+cdef inline Text skip_digits(Parser* r, Text at) except NULL:
     cdef uint64_t eight
     if not 48 <= at[0] <= 57:
         fail(r, at, "expected a digit")
@@ -136,7 +137,7 @@ cdef inline Text skip_digits(Reader* r, Text at) except NULL:
     return at
 
 
-cdef uint8_t* read_number(Reader* r, uint8_t* out) except NULL:
+cdef uint8_t* read_number(Parser* r, uint8_t* out) except NULL:
     cdef Text start = r.at
     cdef Text at = start + (start[0] == b"-")
     cdef Tag tag = INTEGER
@@ -163,7 +164,7 @@ cdef uint8_t* read_number(Reader* r, uint8_t* out) except NULL:
     return out + size + 1
 
 
-cdef inline uint8_t* read_string(Reader* r, Text* position, uint8_t* node, bint is_name) except NULL:
+cdef inline uint8_t* read_string(Parser* r, Text* position, uint8_t* node, bint is_name) except NULL:
     cdef Text at = position[0] + 1
     cdef uint64_t stops
     cdef size_t size
@@ -182,7 +183,7 @@ cdef inline uint8_t* read_string(Reader* r, Text* position, uint8_t* node, bint 
     return node
 
 
-cdef uint8_t* read_any_string(Reader* r, uint8_t* node, bint is_name) except NULL:
+cdef uint8_t* read_any_string(Parser* r, uint8_t* node, bint is_name) except NULL:
     cdef Text at = r.at + 1
     cdef uint8_t* out = node + HEADER
     cdef uint64_t stops, high = 0
@@ -221,7 +222,7 @@ cdef uint8_t* read_any_string(Reader* r, uint8_t* node, bint is_name) except NUL
     return out
 
 
-cdef inline int read_hex(Reader* r, Text at) except -1:
+cdef inline int read_hex(Parser* r, Text at) except -1:
     cdef int unit = -1
     if r.end - at >= 4:
         unit = HEX[at[0]] * 4096 | HEX[at[1]] * 256 | HEX[at[2]] * 16 | HEX[at[3]]
@@ -230,7 +231,7 @@ cdef inline int read_hex(Reader* r, Text at) except -1:
     return unit
 
 
-cdef inline Text read_escape(Reader* r, Text at, uint32_t* c) except NULL:
+cdef inline Text read_escape(Parser* r, Text at, uint32_t* c) except NULL:
     cdef int unit, low = 0
     if at[1] != b"u":
         c[0] = UNESCAPED[at[1]]

@@ -5,11 +5,12 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memchr, memcmp, memcpy
 
+from ..constants cimport MAX_BYTES
 from .names cimport Names, find_node, is_extra_body
 from .numbers cimport number_of, put_decimal, put_double, put_integer
 from ..simd cimport fc_escape, fc_special16, fc_swap_bytes
 from .tape cimport (
-    ARRAY, DECIMAL, DOUBLE, FALSE_, HEADER, INTEGER, LATIN1, MAX_BYTES, NONE, OBJECT, QUOTED, SMALL,
+    ARRAY, DECIMAL, DOUBLE, FALSE_, HEADER, INTEGER, LATIN1, NONE, OBJECT, QUOTED, SMALL,
     TRUE_, UCS2, UTF8, Node, Tag, end_of, put_utf8, size_of, tag_of, unit_at, unit_size,
 )
 from .workspace cimport SLACK, Buffer, Workspace, reserve

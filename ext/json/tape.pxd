@@ -1,6 +1,6 @@
 # The tape: one JSON document, flat and in written order.
 #
-# The reader makes it from text and the packer from Python values. The writer and the matcher
+# The parser makes it from text and the packer from Python values. The serializer and the matcher
 # read it, and the memo compares it. A node is a 32-bit header, unaligned, with a tag in its low
 # four bits and a size above them, followed by that many bytes. A container's bytes are its nodes;
 # an object's alternate between name and value. A name is always QUOTED, with no escape in it, or
@@ -15,8 +15,6 @@ cdef extern from "refcount.h":
 ctypedef const uint8_t* Node
 
 cdef enum:
-    MAX_BYTES = 64 * 1024 * 1024
-    MAX_DEPTH = 256
     MAX_SIZE = (1 << 28) - 1  # four times MAX_BYTES, the most that a tape can exceed its JSON by
     MAX_SMALL = 0x7FFFFFFF
     HEADER = 4

@@ -1,9 +1,13 @@
-"""The memory paths of LLMCache: lookup and store, each one compiled call."""
+"""From a request to a Lookup and from an answer to an Entry, and the public calls that do so."""
 
+cimport cython
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
+from ..constants cimport (
+    BY_KIND, BY_REASON, COUNTERS, MAX_BYTES, MAX_TOKENS, REFUSED, TOKENS_SAVED, WRITES,
+)
 from .keys cimport MAX_APIS, Planner, api_index
 from .lookup cimport BYPASS, MEMORY_HIT, MISS, Lookup, Plan, new_lookup, new_plan
 from .matcher cimport Rule, matches, member, rule_of
@@ -12,25 +16,20 @@ from ..json.names cimport NamesOwner
 from ..json.numbers cimport number_of
 from ..json.packer cimport pack
 from ..json.parser cimport as_bytes, is_text, read
-from .entries cimport Entry, Shelf
+from .entries cimport Entry, EntryMap
 from ..sync cimport FC_STRIPES, fc_add, fc_now, fc_stripe
 from ..map.table cimport Table
-from ..json.tape cimport MAX_BYTES, Node, is_number
+from ..json.tape cimport Node, is_number
 from ..json.workspace cimport Workspace, borrow, give_back
 
-from fastcache._apis import answers as _answers
+from fastcache._apis import answers
 from fastcache._base import checks as _checks
 from fastcache import _apis
 from fastcache._apis.api import TOKEN_FIELDS as TOKEN_NAMES
 from fastcache._apis.scopes import scope_of
 from fastcache._base.codec import with_body
 from fastcache._base.errors import explain
-from fastcache._base.stats import REASONS
-
-cdef enum:  # the counters, as fastcache._stats.llm_stats reads them
-    WRITES, REFUSED, TOKENS_SAVED, BY_REASON
-    BY_KIND = 16
-    COUNTERS = 48
+from fastcache._base.constants import REASONS
 
 cdef int EMBED = _apis.KINDS.index("embed")
 cdef NamesOwner TOKEN_FIELDS = NamesOwner(TOKEN_NAMES)
@@ -43,77 +42,106 @@ for row, each in enumerate(_apis.APIS.values()):
     EXPIRING[row] = rule_of(each.expiring)
 
 
+@cython.final
 cdef class Engine:
-    cdef Shelf shelf
+    """An LLM cache's decisions about requests and answers, and its counters."""
+
+    cdef readonly EntryMap entries
     cdef Planner planner
     cdef Memo memo
     cdef double ttls[MAX_APIS]
-    cdef bint cache_sampled, tiered
+    cdef bint cache_sampled
     cdef object accept
     cdef char padding[64]
-    cdef int64_t counters[FC_STRIPES][COUNTERS]
+    cdef int64_t counts[FC_STRIPES][COUNTERS]
 
-    def __init__(self, options, Shelf shelf not None, bint tiered):
-        self.planner, self.memo, self.shelf, self.tiered = Planner(options), Memo(shelf), shelf, tiered
+    def __cinit__(self, options, EntryMap entries not None):
+        self.planner, self.memo, self.entries = Planner(options), Memo(entries), entries
         for api, kind in enumerate(_apis.KINDS):
             self.ttls[api] = options.ttl_of(kind)
         self.cache_sampled, self.accept = options.cache_sampled, options.accept
+
+    def probe(
+        self, kind, request, scope, vary=None, bint bypass=False, bint refresh=False, max_age=None,
+        cache_sampled=None,
+    ):
+        return probe(self, kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
+
+    def count(self, Lookup found not None, /):
+        count(self, found)
+        return found
+
+    def make_entry(self, Lookup lookup not None, response, ttl, /):
+        return make_entry(self, lookup, response, ttl)
+
+    def count_writes(self, int64_t stored, int64_t tried, /):
+        fc_add(&self.counts[fc_stripe()][<int>WRITES], stored)
+        fc_add(&self.counts[fc_stripe()][<int>REFUSED], tried - stored)
+
+    def key_of(self, kind, request, scope, vary, /):
+        return self.planner.key_of(kind, request, scope, vary)
+
+    def counters(self):
+        cdef int stripe, i
+        return [sum([self.counts[stripe][i] for stripe in range(FC_STRIPES)]) for i in range(COUNTERS)]
+
+
+cdef class FastPath:
+    """What memory alone cannot settle goes to the two functions that it is given.
+
+    `read_through(miss, refresh, max_age)` is None without a second tier. `write(lookup, entry)` is
+    called with one, and for an answer that replaces another.
+    """
+
+    cdef Engine engine
+    cdef object read_through, write
+
+    def __init__(self, Engine engine not None, read_through, write):
+        if self.engine is not None:
+            raise TypeError("this cache is already initialised")
+        self.engine, self.read_through, self.write = engine, read_through, write
 
     def lookup(
         self, kind, request, *, scope, vary=None, bint bypass=False, bint refresh=False,
         max_age=None, cache_sampled=None,
     ):
-        """Find the answer to a request. Never raises for what a client sent, or for Redis."""
-        found = probe(self, kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
-        if self.tiered and found.state == MISS and not refresh:
-            found = <Lookup?>self._read_through(found, max_age)
-        count(self, found)
+        """Find the answer to a request. Never raises for what a client sent, or for Redis.
+
+        The arguments are those of `fetch`. After a miss, give the result to `store`.
+        """
+        cdef PyObject* engine = engine_of(self)
+        found = probe(<Engine>engine, kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
+        if found.state == MISS and self.read_through is not None:
+            found = <Lookup?>self.read_through(found, refresh, max_age)
+        count(<Engine>engine, found)
         return found
 
     def store(self, Lookup lookup not None, response, *, ttl=None):
-        """Store a response under the lookup's key. Return False if it was not stored."""
-        entry = make_entry(self, lookup, response, ttl)
+        """Store a response under the lookup's key, for `ttl` seconds if that is given.
+
+        Return False after a bypass, for an answer that is unfinished or too large, or if the key
+        has been invalidated since the lookup. After a hit, it replaces the answer everywhere.
+        """
+        cdef PyObject* engine = engine_of(self)
+        entry = make_entry(<Engine>engine, lookup, response, ttl)
         if entry is None:
             return False
-        replaces, lookup._replaces = lookup._replaces, True  # as a further store would
-        if self.tiered or replaces:
-            return self._write_through(entry, replaces)
-        return count_write(self, self.shelf.put(entry))
-
-    def _probe(
-        self, kind, request, scope, vary, bint bypass, bint refresh, max_age, cache_sampled, /
-    ):
-        return probe(self, kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
-
-    def _count(self, Lookup found not None, /):
-        count(self, found)
-        return found
-
-    def _entry(self, Lookup lookup not None, response, ttl, /):
-        return make_entry(self, lookup, response, ttl)
-
-    def _count_write(self, bint stored, /):
-        return count_write(self, stored)
-
-    def _key(self, kind, request, scope, vary, /):
-        ready(self)
-        return self.planner.key_of(kind, request, scope, vary)
-
-    def _counters(self):
-        cdef int stripe, i
-        return [sum([self.counters[stripe][i] for stripe in range(FC_STRIPES)]) for i in range(COUNTERS)]
+        if self.read_through is not None or lookup.replaces:
+            return self.write(lookup, entry)
+        lookup.replaces = True  # as a further store would
+        return count_write(<Engine>engine, (<Engine>engine).entries.put(entry))
 
 
-cdef inline int ready(Engine self) except -1:
-    if self.shelf is None:
+cdef inline PyObject* engine_of(FastPath cache) except NULL:
+    """A borrowed reference, so that threads do not contend for its count. It is set only once."""
+    if cache.engine is None:
         raise TypeError("the cache's __init__ was not called")
-    return 0
+    return <PyObject*>cache.engine
 
 
 cdef inline Lookup probe(
     Engine self, kind, request, scope, vary, bint bypass, bint refresh, max_age, cache_sampled
 ):
-    ready(self)
     cdef int api = api_index(kind)
     cdef bint budgeted = False
     if type(scope) is not str or not len(<str>scope):
@@ -123,8 +151,8 @@ cdef inline Lookup probe(
     cdef bint sampled_ok = self.cache_sampled if cache_sampled is None else cache_sampled
     cdef str reason = "requested" if bypass else "budget" if budgeted else None
     cdef Sighting seen
-    seen.now, seen.fence = self.shelf.time(), self.shelf.map.fence
-    cdef double since = seen.now if self.shelf.clock is None else fc_now()
+    seen.now, seen.fence = self.entries.time(), self.entries.map.fence
+    cdef double started = seen.now if self.entries.clock is None else fc_now()
     cdef Lookup found
     cdef Plan plan
     cdef Workspace work = borrow()
@@ -151,18 +179,18 @@ cdef inline Lookup probe(
     if reason is not None:
         found = new_lookup(plan, BYPASS)
         found.reason = reason
-    found._since = since
+    found.started = started
     return found
 
 
 cdef inline Lookup find(Engine self, Plan plan, double now, double oldest, bint refresh):
-    cdef Table* table = self.shelf.embeddings if plan.api == EMBED else self.shelf.answers
+    cdef Table* table = self.entries.embeddings if plan.api == EMBED else self.entries.answers
     cdef Lookup found = new_lookup(plan, MISS)
-    found._replaces = refresh
+    found.replaces = refresh
     if not refresh:
-        found.entry = <Entry>self.shelf.map.get(table, plan.hash, <PyObject*>plan.key, now, None, True)
+        found.entry = <Entry>self.entries.map.get(table, plan.hash, <PyObject*>plan.key, now, None, True)
     if found.entry is not None:
-        found._replaces = True
+        found.replaces = True
         if now - found.entry.created <= oldest:
             found.state, found.now = MEMORY_HIT, now
         else:
@@ -171,7 +199,7 @@ cdef inline Lookup find(Engine self, Plan plan, double now, double oldest, bint 
 
 
 cdef inline int count(Engine self, Lookup found) except -1:
-    cdef int64_t* counters = self.counters[fc_stripe()]
+    cdef int64_t* counters = self.counts[fc_stripe()]
     if found.state == BYPASS:
         fc_add(&counters[BY_REASON + <int>REASON_INDEX[found.reason]], 1)
     else:
@@ -182,13 +210,12 @@ cdef inline int count(Engine self, Lookup found) except -1:
 
 
 cdef inline bint count_write(Engine self, bint stored) noexcept:
-    fc_add(&self.counters[fc_stripe()][<int>WRITES if stored else <int>REFUSED], 1)
+    fc_add(&self.counts[fc_stripe()][<int>WRITES if stored else <int>REFUSED], 1)
     return stored
 
 
 cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     """An entry for a finished answer. None for any other, which is counted as refused."""
-    ready(self)
     cdef Plan plan = lookup.plan
     cdef double seconds = self.ttls[plan.api]
     if ttl is not None:
@@ -196,13 +223,13 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     if lookup.state == BYPASS:
         return None
     cdef Entry entry = Entry.__new__(Entry)
-    entry.created = self.shelf.time()
+    entry.created = self.entries.time()
     cdef Workspace work = borrow()
     cdef bint may_repeat = False, finished = False
     try:
         if plan.stream:
             entry.body = as_bytes(response)
-            pack(&work.tape, work.tape.start, _answers.parse(lookup, entry.body), NULL, &may_repeat)
+            pack(&work.tape, work.tape.start, answers.parse(lookup, entry.body), NULL, &may_repeat)
         elif is_text(response):
             entry.body = as_bytes(response)
             read(&work.tape, work.tape.start, entry.body)
@@ -216,17 +243,17 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
             and (not plan.asks_for_json or matches(GIVES_JSON[plan.api], work.tape.start, NULL))
         )
         if finished and matches(EXPIRING[plan.api], work.tape.start, NULL):
-            seconds = min(seconds, _answers.seconds_left(lookup, entry.body))
+            seconds = min(seconds, answers.seconds_left(lookup, entry.body))
             finished = seconds > 0
     except Exception:  # as in probe
         finished = False
     finally:
         give_back(work)
-    if not finished or self.accept is not None and not _answers.accepted(self.accept, lookup, entry.body):
+    if not finished or self.accept is not None and not answers.accepted(self.accept, lookup, entry.body):
         count_write(self, False)
         return None
     entry.key, entry.scope, entry.model = plan.key, plan.scope, plan.model
-    entry.since, entry.stamp = lookup._since, INFINITY
+    entry.started = lookup.started
     entry.deadline = entry.created + seconds
     return entry
 
@@ -237,7 +264,7 @@ cdef int64_t tokens_of(Node usage) except -1:
     cdef Py_ssize_t i
     for i in range(TOKEN_FIELDS.names.count):
         field = member(usage, <char*>TOKEN_FIELDS.names.words[i].data)
-        if field != NULL and is_number(field) and 0 < number_of(field) < 1e9:
+        if field != NULL and is_number(field) and 0 < number_of(field) < MAX_TOKENS:
             total += <int64_t>number_of(field)
             if i == 0 and total:
                 break

@@ -12,17 +12,18 @@ cdef class Entry:
     cdef readonly bytes body
     cdef public bytes usage
     cdef readonly int64_t tokens
-    cdef readonly double created, deadline, since, stamp
+    cdef readonly double created, deadline, started
+    cdef readonly bint is_copy
 
 
 @cython.final
 @cython.no_gc_clear
-cdef class Shelf:
+cdef class EntryMap:
     cdef Map map
     cdef Table* answers
     cdef Table* embeddings
     cdef Table* memo
-    cdef object clock, voids
+    cdef object clock, is_stale
     cdef double fenced_at
 
     cdef inline double time(self) except? -1:

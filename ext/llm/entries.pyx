@@ -5,35 +5,32 @@ from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint32_t
 
+from ..constants cimport ENTRY_OVERHEAD, MEMO_SHARE, SLACK_SHARE
 from ..sync cimport fc_acquire, fc_now, fc_release
 from ..map.table cimport EVICTIONS, EXPIRATIONS, FENCED, HITS, REPLACED, STORED, Map, Table, Write
-
-from fastcache._base import constants as _sizes
-
-cdef int64_t ENTRY_OVERHEAD = _sizes.ENTRY_OVERHEAD, SLACK_SHARE = _sizes.SLACK_SHARE
 
 
 @cython.final
 @cython.no_gc
 cdef class Entry:
     def __init__(
-        self, str key not None, bytes body not None, double created, double deadline, double since,
-        double stamp=INFINITY, int64_t tokens=0, str scope=None, str model=None,
+        self, str key not None, bytes body not None, double created, double deadline, double started,
+        bint is_copy=False, int64_t tokens=0, str scope=None, str model=None,
     ):
         self.key, self.body, self.scope, self.model, self.tokens = key, body, scope, model, tokens
-        self.created, self.deadline, self.since, self.stamp = created, deadline, since, stamp
+        self.created, self.deadline, self.started, self.is_copy = created, deadline, started, is_copy
 
 
 @cython.final
 @cython.no_gc_clear
-cdef class Shelf:
-    def __cinit__(self, int64_t max_size, int64_t max_bytes, clock, voids, bint for_llm):
+cdef class EntryMap:
+    def __cinit__(self, int64_t max_size, int64_t max_bytes, clock, is_stale, bint for_llm):
         self.map = Map(max_bytes)
-        self.clock, self.voids, self.fenced_at = clock, voids, -INFINITY
+        self.clock, self.is_stale, self.fenced_at = clock, is_stale, -INFINITY
         self.answers = self.embeddings = self.map.add_table(max_size, max_bytes)
         if for_llm:
             self.embeddings = self.map.add_table(max_size, max_bytes)
-        self.memo = self.map.add_table(max_size, max_bytes // _sizes.MEMO_SHARE)
+        self.memo = self.map.add_table(max_size, max_bytes // MEMO_SHARE)
 
     cdef Table* table_of(self, str key) except NULL:
         if len(key) and key[0] == "e" and key.startswith("embed:"):
@@ -57,13 +54,13 @@ cdef class Shelf:
         if entry.scope is not None:
             write.item.size += len(entry.scope) + (0 if entry.model is None else len(entry.model))
         write.hash, write.only_if_absent = hash(entry.key), only_if_absent
-        write.now = entry.created if entry.stamp == INFINITY else self.time()
+        write.now = self.time() if entry.is_copy else entry.created
         while outcome == FENCED:
             fc_acquire(&self.map.ledger)
             write.fence = self.map.fence
-            doubtful = entry.since <= self.fenced_at or entry.stamp != INFINITY
+            doubtful = entry.started <= self.fenced_at or entry.is_copy
             fc_release(&self.map.ledger)
-            if doubtful and self.voids(entry):
+            if doubtful and self.is_stale(entry):
                 return False
             outcome = self.map.put(self.table_of(entry.key), &write)
         return outcome == STORED
@@ -86,7 +83,7 @@ cdef class Shelf:
             entries += self.map.values(self.embeddings)
         return entries
 
-    def forget_requests(self):
+    def clear_memo(self):
         self.map.sweep(self.memo, INFINITY, REPLACED)
 
     def stats(self):

@@ -3,7 +3,7 @@ cimport cython
 from .entries cimport Entry
 
 cdef enum Status:  # in the order of the counters
-    MEMORY_HIT, REDIS_HIT, MISS, BYPASS
+    MEMORY_HIT, SECOND_TIER_HIT, MISS, BYPASS
 
 
 @cython.final
@@ -20,13 +20,15 @@ cdef class Plan:
 @cython.no_gc_clear
 cdef class Lookup:
     cdef Plan plan
-    cdef Entry entry
+    cdef readonly Entry entry
     cdef Status state
     cdef double now
     cdef readonly str reason
     cdef object answer  # after a call: its body, what it returned, and the cached usage
-    cdef public double _since
-    cdef public bint _replaces
+    cdef public double started
+    cdef public bint replaces
+    cdef public bytes token
+    cdef object part_keys
 
 
 cdef Plan new_plan(int api, str scope)

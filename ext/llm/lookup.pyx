@@ -4,7 +4,7 @@ cimport cython
 
 from .entries cimport Entry
 
-from fastcache._apis import answers as _answers
+from fastcache._apis import answers
 from fastcache._apis import KINDS
 
 
@@ -19,7 +19,20 @@ cdef class Plan:
 @cython.no_gc_clear
 @cython.freelist(8)
 cdef class Lookup:
-    """The result of `lookup` or `fetch`."""
+    """The result of `lookup` or `fetch`.
+
+    Attributes:
+        hit, status: a bool; "hit", "miss" or "bypass".
+        reason, detail: why it was a bypass; for "invalid" and "too_large", the cause in words.
+        body: the answer's bytes, if there is one yet. `json()` parses it.
+        response: what `call` returned in `fetch`.
+        tier, age: on a hit, "memory" or "redis", and the seconds since it was stored.
+        key, digest: the key, and 12 digits of it that are safe to log.
+        kind, model, stream: of the request.
+        usage, cached_usage: the answer's usage object, and the part that came from the cache.
+
+    Any other member is the cache's own, and may change.
+    """
 
     def __init__(self):
         raise TypeError("a Lookup comes from lookup() or fetch()")
@@ -34,7 +47,7 @@ cdef class Lookup:
 
     @property
     def tier(self):
-        return "memory" if self.state == MEMORY_HIT else "redis" if self.state == REDIS_HIT else None
+        return None if self.state >= MISS else "memory" if self.state == MEMORY_HIT else "redis"
 
     @property
     def body(self):
@@ -76,7 +89,7 @@ cdef class Lookup:
 
     @property
     def usage(self):
-        return _answers.usage_of(self)
+        return answers.usage_of(self)
 
     @property
     def cached_usage(self):
@@ -86,35 +99,39 @@ cdef class Lookup:
 
     def json(self):
         """Parse the body into a fresh object."""
-        return _answers.json_of(self)
+        return answers.json_of(self)
 
     def __copy__(self):
         return self
 
     def __repr__(self):
-        return _answers.describe(self)
+        return answers.describe(self)
 
     @property
-    def _scope(self):
+    def scope(self):
         return self.plan.scope
 
     @property
-    def _has_prompt(self):
+    def has_prompt(self):
         return self.plan.has_prompt
 
     @property
-    def _entry(self):
-        return self.entry
+    def parts(self):
+        return self.part_keys or ()
 
-    def _hit(self, Entry entry not None, bint from_redis, double now):
-        cdef Lookup found = new_lookup(self.plan, REDIS_HIT if from_redis else MEMORY_HIT)
-        found.entry, found.now, found._since, found._replaces = entry, now, self._since, True
+    @parts.setter
+    def parts(self, keys):
+        self.part_keys = keys
+
+    def as_hit(self, Entry entry not None, bint from_second_tier, double now):
+        cdef Lookup found = new_lookup(self.plan, SECOND_TIER_HIT if from_second_tier else MEMORY_HIT)
+        found.entry, found.now, found.started, found.replaces = entry, now, self.started, True
         return found
 
-    def _answered(self, body, response, cached_usage):
+    def as_answered(self, body, response, cached_usage):
         cdef Lookup found = new_lookup(self.plan, self.state)
-        found.reason, found._since, found._replaces = self.reason, self._since, self._replaces
-        found.answer = body, response, cached_usage
+        found.reason, found.started, found.replaces = self.reason, self.started, self.replaces
+        found.answer, found.token = (body, response, cached_usage), self.token
         return found
 
 

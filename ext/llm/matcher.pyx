@@ -5,6 +5,10 @@ from libc.math cimport fmod
 from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
+from ..constants cimport (
+    ALL, ANY, ANYWHERE, FALSE, FILLED, HAS, JSON_TEXT, NUMBERS, ONE_OF, PRESENT, REGEX, SEED, SOME,
+    STARTS, TEXT, ZERO,
+)
 from ..json.names cimport NamesOwner, Word, find_node
 from ..json.numbers cimport number_of
 from ..json.strings cimport is_blank, parses
@@ -15,10 +19,6 @@ from ..json.tape cimport (
 from ..json.serializer cimport string_of
 
 import re
-
-cdef enum:  # in the order of fastcache._apis.patterns.Op
-    PRESENT, FILLED, FALSE, ZERO, SEED, TEXT, JSON_TEXT, NUMBERS, ONE_OF, STARTS, REGEX
-    HAS, SOME, ANYWHERE, ANY, ALL, NOT
 
 
 @cython.final

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from .keys cimport Loaded
 from .lookup cimport Plan
-from .entries cimport Entry, Shelf
+from .entries cimport Entry, EntryMap
 from ..json.workspace cimport Workspace
 
 cdef struct Sighting:
@@ -15,7 +15,7 @@ cdef struct Sighting:
 
 @cython.final
 cdef class Memo:
-    cdef Shelf shelf
+    cdef EntryMap entries
 
     cdef Plan recall(self, Workspace work, Sighting* seen, int api, str scope, vary, bytes text)
     cdef int remember(self, Workspace work, Sighting* seen, bytes text, Plan plan, Entry entry) except -1

@@ -9,18 +9,17 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp
 
+from ..constants cimport ENTRY_OVERHEAD, SLACK_SHARE
 from .lookup cimport Plan
 from .matcher cimport Matcher, matches
 from ..map.shard cimport same_text
-from .entries cimport Entry, Shelf
+from .entries cimport Entry, EntryMap
 from ..map.table cimport Write
 from ..json.workspace cimport Workspace
 
-from fastcache._base import constants as _sizes
 from fastcache._apis.api import HAS_ID
 
 cdef str KEY = ""  # items of the memo are told apart by hash alone
-cdef int64_t OVERHEAD = _sizes.ENTRY_OVERHEAD, SLACK_SHARE = _sizes.SLACK_SHARE
 cdef Matcher UNIQUE = Matcher(HAS_ID)
 
 
@@ -38,8 +37,8 @@ cdef inline bint holds(PyObject* copy, const void* data, size_t size) noexcept:
 
 @cython.final
 cdef class Memo:
-    def __cinit__(self, Shelf shelf not None):
-        self.shelf = shelf
+    def __cinit__(self, EntryMap entries not None):
+        self.entries = entries
 
     cdef Plan recall(self, Workspace work, Sighting* seen, int api, str scope, vary, bytes text):
         cdef uint64_t slot = <uint64_t>hash(scope) + (api << 8)
@@ -50,7 +49,9 @@ cdef class Memo:
         elif seen.loaded.size:
             slot += work.xxh3(work.tape.start, seen.loaded.size)
         seen.hash = slot
-        cdef Plan plan = <Plan>self.shelf.map.get(self.shelf.memo, slot, <PyObject*>KEY, seen.now, None, True)
+        cdef Plan plan = <Plan>self.entries.map.get(
+            self.entries.memo, slot, <PyObject*>KEY, seen.now, None, True
+        )
         if (
             plan is not None and plan.api == api and same_text(<PyObject*>plan.scope, <PyObject*>scope)
             and holds(<PyObject*>plan.tape, work.tape.start, seen.loaded.size)
@@ -62,9 +63,9 @@ cdef class Memo:
     cdef int remember(self, Workspace work, Sighting* seen, bytes text, Plan plan, Entry entry) except -1:
         cdef Write write
         cdef int64_t size = seen.loaded.size + len(plan.scope) + (0 if text is None else len(text))
-        write.item.size = OVERHEAD + size + size // SLACK_SHARE
-        cdef int64_t limit = self.shelf.map.max_bytes, room = limit - self.shelf.map.bytes
-        if write.item.size > self.shelf.memo.max_bytes // 4:
+        write.item.size = ENTRY_OVERHEAD + size + size // SLACK_SHARE
+        cdef int64_t limit = self.entries.map.max_bytes, room = limit - self.entries.map.bytes
+        if write.item.size > self.entries.memo.max_bytes // 4:
             return 0
         if write.item.size > room and len(entry.body) > limit // 64:  # it might evict this very answer
             return 0
@@ -75,4 +76,4 @@ cdef class Memo:
         write.item.key, write.item.value = <PyObject*>KEY, <PyObject*>plan
         write.item.deadline, write.item.cost = entry.deadline, write.item.size
         write.hash, write.now, write.only_if_absent, write.fence = seen.hash, seen.now, False, seen.fence
-        return self.shelf.map.put(self.shelf.memo, &write)
+        return self.entries.map.put(self.entries.memo, &write)

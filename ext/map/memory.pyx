@@ -124,6 +124,6 @@ cdef class MemoryCache:
         found = self.map.get(self.ready(), hash(key), <PyObject*>key, self.now(), self.map, False)
         return found is not self.map
 
-    def _check(self):
+    def check_invariants(self):
         self.ready()
         self.map.check()

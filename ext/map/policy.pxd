@@ -1,12 +1,10 @@
 from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
 
+from ..constants cimport AGES, GROUPS
 from ..sync cimport FC_STRIPES, fc_peek, fc_poke
 
 cdef enum:
-    GROUPS = 5  # by uses: 1, 2, 3 to 4, 5 to 8, more
-    MAX_USES = 9
-    AGES = 128  # four steps to each doubling of the idle time
     CELLS = GROUPS * AGES
 
 cdef struct Policy:
@@ -28,9 +26,15 @@ cdef inline uint32_t idle_time(uint32_t tick, uint32_t used) noexcept:
 
 
 cdef inline uint32_t cell_of(uint32_t uses, uint32_t idle) noexcept:
+    """The cell for a use count and an idle time, found without a branch.
+
+    The group is the bit length of `uses - 1`. The hexadecimal constant is that as a table: counting
+    from 0 at the right, digit n is the group for n uses. The age step is the idle time's exponent as
+    a float, less the bias of 127, followed by the first two bits of its fraction.
+    """
     cdef float age = <int32_t>idle
     cdef uint32_t bits
-    memcpy(&bits, &age, 4)  # its exponent and two more bits are the age step
+    memcpy(&bits, &age, 4)
     return (0x4333322100ULL >> 4 * uses & 15) * AGES + (bits >> 21) - (127 << 2)
 
 

@@ -12,10 +12,12 @@ The figures are only estimates, so threads update them without locks and may los
 
 from libc.math cimport ceil, exp, ldexp
 
+from ..constants cimport AGES, GROUPS, LEAST_TURNOVER, TURNOVERS_REMEMBERED
 from ..sync cimport FC_STRIPES, fc_peek, fc_poke
 
-cdef double PRIOR_RATE = 0.2  # over the idle time, for each group; it weighs as much as one hit
-cdef double MEMORY = 16  # old evidence fades over this many turnovers of the cache
+from fastcache._base import constants
+
+cdef double PRIOR_RATE = constants.PRIOR_RATE
 
 cdef struct Span:  # of ages, for an entry that is held at its start
     float hits, ticks, survival
@@ -40,7 +42,8 @@ cdef void start_policy(Policy* policy) noexcept:
 
 cdef void revise(Policy* policy, uint32_t tick, size_t entries) noexcept:
     cdef int group, stripe, cell, ages = min(policy.oldest + 2, <uint32_t>AGES)
-    cdef float fade = exp(-<double>(tick - policy.revised) / (MEMORY * max(entries, <size_t>500)))
+    cdef double remembered = TURNOVERS_REMEMBERED * max(entries, <size_t>LEAST_TURNOVER)
+    cdef float fade = exp(-<double>(tick - policy.revised) / remembered)
     policy.revised = tick
     for group in range(GROUPS):
         for stripe in range(FC_STRIPES):

@@ -17,9 +17,8 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
-from .policy cimport (
-    MAX_USES, cell_of, idle_time, note_exposure, note_hit, revise, start_policy,
-)
+from ..constants cimport MAX_USES, SAMPLE, SWEPT_PER_WRITE, TINY
+from .policy cimport cell_of, idle_time, note_exposure, note_hit, revise, start_policy
 from .shard cimport (
     SPREAD, Ghost, Item, Shard, append_item, find_item, prefetch_history, prefetch_removal,
     remember_evicted, remove_item, resize, scale,
@@ -35,12 +34,9 @@ cdef extern from *:
     object fc_steal "(PyObject*)" (PyObject* reference)  # takes over a reference that we own
 
 cdef enum:
-    SAMPLE = 16
-    TINY = 64  # up to this many items, the sample is all of them and recency is exact
     LARGE = 32768  # items beyond which a random read misses the processor's cache
     SHARD_ITEMS = 1024  # the fewest that are worth a shard of their own
     MAX_SHARDS = 256
-    SWEPT_PER_WRITE = 2
     NO_VICTIM = 0x7FFFFFFF
 
 cdef struct Victim:
@@ -107,7 +103,9 @@ cdef class Map:
         table.threads[stripe].counters[<int>MISSES] += use
         fc_release_read(stripe)
         if item != NULL:
-            self.delete(table, hash, key, <PyObject*>self, now)  # no value is the map: only if expired
+            # It has expired, but another thread may replace it before we lock for writing. Asking
+            # for a value that no item has, the map itself, removes it only if it is still expired.
+            self.delete(table, hash, key, <PyObject*>self, now)
         return default
 
     cdef int put(self, Table* table, Write* write) except -1:

@@ -6,25 +6,40 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from .._base.codec import dumps, loads
 from . import APIS
+from .api import Kind
 from .events import assemble
 from .vectors import outline
-
-if TYPE_CHECKING:
-    from .._core.pure.lookup import Lookup
 
 log = logging.getLogger("fastcache")
 
 
-def parse(found: "Lookup", body: bytes) -> Any:
+class Found(Protocol):
+    """The part of a Lookup that is read here."""
+
+    kind: Kind
+    stream: bool
+    reason: str | None
+    body: bytes | None
+    response: Any
+    entry: Any
+
+    @property
+    def status(self) -> str: ...
+
+    @property
+    def digest(self) -> str | None: ...
+
+
+def parse(found: Found, body: bytes) -> Any:
     """An answer that is to be stored."""
     return assemble(APIS[found.kind].streams, body, to_store=True) if found.stream else loads(body)
 
 
-def json_of(found: "Lookup") -> Any:
+def json_of(found: Found) -> Any:
     if (body := found.body) is None:
         return found.response if isinstance(found.response, dict) else None
     if found.stream and not body[:64].lstrip().startswith((b"{", b"[")):  # an error is plain JSON
@@ -32,9 +47,9 @@ def json_of(found: "Lookup") -> Any:
     return loads(body)
 
 
-def usage_of(found: "Lookup") -> dict[str, Any] | None:
+def usage_of(found: Found) -> dict[str, Any] | None:
     """Billing reads this on every hit, so it skips vectors, and reads a stream only once."""
-    entry, answer = found._entry, None
+    entry, answer = found.entry, None
     if entry and entry.usage:
         answer = {"usage": loads(entry.usage)}
     elif found.kind == "embed" and found.body:
@@ -50,7 +65,7 @@ def usage_of(found: "Lookup") -> dict[str, Any] | None:
     return usage if isinstance(usage, dict) else None
 
 
-def seconds_left(found: "Lookup", body: bytes) -> float:
+def seconds_left(found: Found, body: bytes) -> float:
     """The time until the first thing in an answer expires. It raises if a time cannot be read."""
     moments = filter(None, APIS[found.kind].expiries(parse(found, body)))
     return min(map(_since_1970, moments), default=math.inf) - time.time()
@@ -64,7 +79,7 @@ def _since_1970(moment: Any) -> float:
     return number / 1000 if number > 1e11 else number  # in seconds, that would be the year 5138
 
 
-def accepted(accept: Callable[[Any], object], found: "Lookup", body: bytes) -> bool:
+def accepted(accept: Callable[[Any], object], found: Found, body: bytes) -> bool:
     try:
         return bool(accept(parse(found, body)))
     except Exception as error:  # the caller has paid for this answer, and must still get it
@@ -72,5 +87,5 @@ def accepted(accept: Callable[[Any], object], found: "Lookup", body: bytes) -> b
         return False
 
 
-def describe(found: "Lookup") -> str:
+def describe(found: Found) -> str:
     return f"<Lookup {found.status} {found.kind} {found.reason or found.digest}>"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from .patterns import FILLED, PRESENT, Pattern, has
+from .patterns import FILLED, PRESENT, Pattern, has, has_any
 from .rules import LIVE_MODEL
 
 Kind = Literal["chat", "completion", "embed", "responses", "messages"]
@@ -26,8 +26,8 @@ TOKEN_FIELDS = (
     "cache_read_input_tokens",
 )
 
-HAS_ID = has(**dict.fromkeys(ID_FIELDS, PRESENT))
-NEVER = has()
+HAS_ID = has_any(**dict.fromkeys(ID_FIELDS, PRESENT))
+NEVER = has_any()
 
 _STORES = has(store=FILLED)
 

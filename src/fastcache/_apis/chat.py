@@ -13,6 +13,7 @@ from .patterns import (
     Pattern,
     every,
     has,
+    has_any,
     one_of,
     some,
     typed,
@@ -31,43 +32,43 @@ from .rules import (
     stateful,
 )
 
-_ASKS_FOR_JSON = has(
+_ASKS_FOR_JSON = has_any(
     response_format=JSON_FORMAT,
     json_schema=FILLED,  # llama.cpp
     guided_json=FILLED,  # this and the next: vLLM
-    structured_outputs=has(json=FILLED, json_object=FILLED),
+    structured_outputs=has_any(json=FILLED, json_object=FILLED),
 )
 
 # Some servers write every member, and leave those that do not apply empty.
-_CALLS_A_TOOL = has(tool_calls=FILLED, function_call=has(name=FILLED))
+_CALLS_A_TOOL = has_any(tool_calls=FILLED, function_call=has(name=FILLED))
 _BAD_ARGUMENTS = has(arguments=BROKEN_JSON)
 _NO_ARGUMENTS = has(name=FILLED) & ~has(arguments=FILLED)
 _CUT_CALL = has(finish_reason=one_of("length")) & has(
-    message=has(
+    message=has_any(
         function_call=_NO_ARGUMENTS, tool_calls=some(has(function=_NO_ARGUMENTS) | typed("custom"))
     )
 )
 _OBJECT = FILLED & ~STRING & ~some(PRESENT)  # Cloudflare gives structured output parsed
-_SAYS_SOMETHING = _CALLS_A_TOOL | has(
-    content=TEXT | some(TEXT | has(text=TEXT, type=~one_of("text", "thinking"))) | _OBJECT,
+_SAYS_SOMETHING = _CALLS_A_TOOL | has_any(
+    content=TEXT | some(TEXT | has_any(text=TEXT, type=~one_of("text", "thinking"))) | _OBJECT,
     audio=has(data=FILLED),
     images=FILLED,
 )
-_BAD_MESSAGE = CITES_A_SEARCH | has(
+_BAD_MESSAGE = CITES_A_SEARCH | has_any(
     refusal=FILLED,
     content=some(typed("refusal", "tool_reference")),
     function_call=_BAD_ARGUMENTS,
-    tool_calls=some(has(function=_BAD_ARGUMENTS, type=FILLED & ~one_of("function", "custom"))),
+    tool_calls=some(has_any(function=_BAD_ARGUMENTS, type=FILLED & ~one_of("function", "custom"))),
     executed_tools=FILLED,  # Groq
     context=has(citations=FILLED),  # Azure
     images=some(has(image_url=has(url=URL))),  # such a link ends at a time that nobody states
 )
-_BAD_CHOICE = HAS_ERROR | has(
+_BAD_CHOICE = HAS_ERROR | has_any(
     native_finish_reason=CUT_SHORT,
     provider_specific_fields=has(native_finish_reason=CUT_SHORT),
     content_filter_results=HAS_ERROR,
 )
-_SEARCHED = USED_PROVIDER_TOOLS | has(
+_SEARCHED = USED_PROVIDER_TOOLS | has_any(
     citations=FILLED,
     search_results=FILLED,
     web_search=FILLED,

@@ -1,7 +1,7 @@
 """OpenAI's embeddings, and the servers that imitate them."""
 
 from .api import Api
-from .patterns import NUMBERS, PRESENT, TEXT, every, has, starts
+from .patterns import NUMBERS, PRESENT, TEXT, every, has, has_any, starts
 from .rules import FAILED
 
 # A vector that has overflowed is NaN throughout. In base64 it starts with three of them.
@@ -13,7 +13,9 @@ EMBED = Api(
     path="/embeddings",
     has_prompt=has(input=PRESENT),
     samples=False,
-    storable=has(data=every(has(embedding=_VECTOR)), embedding=_VECTOR, embeddings=every(_VECTOR))
+    storable=has_any(
+        data=every(has(embedding=_VECTOR)), embedding=_VECTOR, embeddings=every(_VECTOR)
+    )
     & ~FAILED,
     default_ttl=86400,
 )

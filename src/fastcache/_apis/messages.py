@@ -5,7 +5,7 @@ import contextlib
 from .._base.codec import loads
 from .api import Api, Json, Streams
 from .events import joined, merge
-from .patterns import FILLED, JSON_TEXT, PRESENT, TEXT, ZERO, has, one_of, some, typed
+from .patterns import FILLED, JSON_TEXT, PRESENT, TEXT, ZERO, has, has_any, one_of, some, typed
 from .rules import (
     ENDED,
     FAILED,
@@ -17,7 +17,7 @@ from .rules import (
 
 _TOOL_USE = typed("tool_use")
 # A block that is not known to be the model's own is taken to come from a provider's tool.
-_BAD_BLOCK = has(
+_BAD_BLOCK = has_any(
     type=~one_of("text", "thinking", "redacted_thinking", "tool_use", "compaction", "fallback"),
     partial_json=PRESENT,  # what `_combine` could not parse
 )
@@ -79,7 +79,7 @@ MESSAGES = Api(
     path="/messages",
     has_prompt=has(messages=PRESENT),
     stateful=stateful(messages=PROVIDER_TOOLS_IN_MESSAGES, max_tokens=ZERO),
-    asks_for_json=has(output_config=has(format=JSON_FORMAT), output_format=JSON_FORMAT),
+    asks_for_json=has_any(output_config=has(format=JSON_FORMAT), output_format=JSON_FORMAT),
     storable=has(stop_reason=ENDED)
     & has(content=some(has(text=TEXT) | typed("tool_use", "compaction")) & ~some(_BAD_BLOCK))
     & ~(FAILED | USED_PROVIDER_TOOLS | has(container=FILLED) | _CUT_CALL),

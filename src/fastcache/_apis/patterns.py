@@ -1,15 +1,9 @@
 """A small language of tests on JSON, so that a rule is written once and both cores run it."""
 
-import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-Op = enum.IntEnum(
-    "Op",
-    "PRESENT FILLED FALSE ZERO SEED TEXT JSON_TEXT NUMBERS ONE_OF STARTS REGEX "
-    "HAS SOME ANYWHERE ANY ALL NOT",
-    start=0,
-)
+from .._base.constants import Op
 
 
 class Pattern(NamedTuple):
@@ -24,7 +18,7 @@ class Pattern(NamedTuple):
             members = dict(zip(self.words, self.parts, strict=True))
             for name, part in zip(other.words, other.parts, strict=True):
                 members[name] = members[name] | part if name in members else part
-            return has(**members)
+            return has_any(**members)
         return self._join(Op.ANY, other)
 
     def __and__(self, other: "Pattern") -> "Pattern":
@@ -72,13 +66,19 @@ def regex(expression: str) -> Pattern:
 STRING = starts("")
 
 
-def has(**members: Pattern) -> Pattern:
+def has(**member: Pattern) -> Pattern:
+    """An object with this one member, which is not null and fits the pattern."""
+    assert len(member) == 1
+    return has_any(**member)
+
+
+def has_any(**members: Pattern) -> Pattern:
     """An object in which at least one of these members is not null and fits its pattern."""
     return Pattern(Op.HAS, tuple(members), tuple(members.values()))
 
 
 def anywhere(**members: Pattern) -> Pattern:
-    """As `has`, for the value itself or anything inside it."""
+    """As `has_any`, for the value itself or anything inside it."""
     return Pattern(Op.ANYWHERE, tuple(members), tuple(members.values()))
 
 

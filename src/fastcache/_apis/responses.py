@@ -1,7 +1,7 @@
 """OpenAI's Responses API."""
 
 from .api import Api, Json, Streams
-from .patterns import FALSE, FILLED, JSON_TEXT, PRESENT, TEXT, has, one_of, some, typed
+from .patterns import FALSE, FILLED, JSON_TEXT, PRESENT, TEXT, has, has_any, one_of, some, typed
 from .rules import (
     BROKEN_JSON,
     CITES_A_SEARCH,
@@ -13,10 +13,12 @@ from .rules import (
     stateful,
 )
 
-_ITEM_REFERENCE = typed("item_reference") | has(id=PRESENT) & ~has(type=PRESENT, role=PRESENT)
+_ITEM_REFERENCE = typed("item_reference") | has(id=PRESENT) & ~has_any(type=PRESENT, role=PRESENT)
 # In a `configuration_update` item
-_UPDATED_TOOLS = some(~(has(definition=OWN_TOOL, reference=OWN_TOOL) | OWN_TOOL))
-_ADDS_PROVIDER_TOOLS = has(tools=PROVIDER_TOOLS | has(add=_UPDATED_TOOLS, replace=_UPDATED_TOOLS))
+_UPDATED_TOOLS = some(~(has_any(definition=OWN_TOOL, reference=OWN_TOOL) | OWN_TOOL))
+_ADDS_PROVIDER_TOOLS = has(
+    tools=PROVIDER_TOOLS | has_any(add=_UPDATED_TOOLS, replace=_UPDATED_TOOLS)
+)
 _JSON_TEXT_FORMAT = has(text=has(format=JSON_FORMAT))
 
 _ENDED = has(status=one_of("completed")) | (
@@ -48,14 +50,15 @@ def _combine(events: list[Json]) -> Json:
 RESPONSES = Api(
     kind="responses",
     path="/responses",
-    has_prompt=has(input=PRESENT, prompt=has(id=PRESENT)),
+    has_prompt=has_any(input=PRESENT, prompt=has(id=PRESENT)),
     stateful=stateful(
         input=some(_ITEM_REFERENCE | _ADDS_PROVIDER_TOOLS),
         prompt=~has(version=FILLED),
         generate=FALSE,
     ),
     stores=~has(store=FALSE),
-    asks_for_json=_JSON_TEXT_FORMAT | has(text_format=JSON_FORMAT, input=some(_JSON_TEXT_FORMAT)),
+    asks_for_json=_JSON_TEXT_FORMAT
+    | has_any(text_format=JSON_FORMAT, input=some(_JSON_TEXT_FORMAT)),
     storable=_ENDED
     & has(output=some(_OWN_CALL | _MESSAGE & has(content=some(has(text=TEXT)))) & ~some(_BAD_ITEM))
     & ~(FAILED | USED_PROVIDER_TOOLS),

@@ -1,4 +1,4 @@
-"""Rules that several APIs share. Remember that `has(a=…, b=…)` means either member."""
+"""Rules that several APIs share."""
 
 from .patterns import (
     FALSE,
@@ -11,6 +11,7 @@ from .patterns import (
     Pattern,
     anywhere,
     has,
+    has_any,
     one_of,
     regex,
     some,
@@ -21,18 +22,18 @@ from .patterns import (
 # Requests
 
 STREAMED = has(stream=FILLED)
-REPEATABLE = has(temperature=ZERO, seed=SEED)
+REPEATABLE = has_any(temperature=ZERO, seed=SEED)
 SETS_TEMPERATURE = has(temperature=PRESENT)
 JSON_FORMAT = typed("json_object", "json_schema")
 
 URL = starts("http://", "https://", "gs://", "s3://", "ftp://", "file://")
-_LINK = URL | has(url=URL, data=URL) | some(URL)
+_LINK = URL | has_any(url=URL, data=URL) | some(URL)
 _MEDIA = anywhere(
     source=has(url=URL),
     **dict.fromkeys(("image_url", "file_url", "document_url", "video_url", "audio_url"), _LINK),
     **dict.fromkeys(("image", "video", "audio", "input_audio", "file_data", "file_id"), _LINK),
 )
-REMOTE_MEDIA = has(messages=_MEDIA, input=_MEDIA, prompt=_MEDIA, system=_MEDIA)
+REMOTE_MEDIA = has_any(messages=_MEDIA, input=_MEDIA, prompt=_MEDIA, system=_MEDIA)
 
 # Models that search the web, and OpenRouter's presets, which are settings kept on its server.
 LIVE_MODEL = (
@@ -44,7 +45,7 @@ _LIVE_MODELS = some(regex(LIVE_MODEL) | has(model=regex(LIVE_MODEL)))
 OWN_TOOL = (
     typed("function", "custom", "namespace", "computer", "local_shell", "apply_patch")
     | has(type=starts("bash_", "text_editor_", "computer_", "memory_", "browser_toolset_"))
-    | ~has(type=PRESENT) & has(function=PRESENT, name=PRESENT)
+    | ~has(type=PRESENT) & has_any(function=PRESENT, name=PRESENT)
     | typed("shell") & has(environment=typed("local"))
     | typed("tool_search") & has(execution=one_of("client"))
 )
@@ -55,15 +56,15 @@ PROVIDER_TOOLS = some(~OWN_TOOL)
 _ADDS_PROVIDER_TOOL = typed("tool_addition") & ~has(
     tool=typed("tool_reference") | has(definition=OWN_TOOL) | OWN_TOOL
 )
-_CHANGES_TOOLS = has(tool=PRESENT, tool_changes=PRESENT) & (
+_CHANGES_TOOLS = has_any(tool=PRESENT, tool_changes=PRESENT) & (
     _ADDS_PROVIDER_TOOL | has(tool_changes=some(_ADDS_PROVIDER_TOOL))
 )
-PROVIDER_TOOLS_IN_MESSAGES = some(has(content=some(_CHANGES_TOOLS), tools=PROVIDER_TOOLS))
+PROVIDER_TOOLS_IN_MESSAGES = some(has_any(content=some(_CHANGES_TOOLS), tools=PROVIDER_TOOLS))
 
 
 def stateful(**more: Pattern) -> Pattern:
     """A request whose answer depends on the server's state or on live data."""
-    return has(
+    return has_any(
         # State that the provider keeps
         previous_response_id=FILLED,
         conversation=PRESENT,
@@ -102,10 +103,10 @@ def stateful(**more: Pattern) -> Pattern:
 
 HAS_ERROR = has(error=~FALSE)
 # An error, or an answer whose moderation failed, so that nobody has checked it.
-FAILED = HAS_ERROR | has(
+FAILED = HAS_ERROR | has_any(
     type=one_of("error"),
     object=one_of("error"),
-    moderation=has(input=typed("error"), output=typed("error")),
+    moderation=has_any(input=typed("error"), output=typed("error")),
     prompt_filter_results=some(has(content_filter_results=HAS_ERROR)),
 )
 
@@ -123,11 +124,11 @@ ENDED = one_of("stop", "end_turn") | FILLED & STRING & ~CUT_SHORT
 # In a tool's arguments. An empty string is how some servers write that there are none.
 BROKEN_JSON = FILLED & STRING & ~JSON_TEXT
 
-_TOOL_COUNTS = has(
+_TOOL_COUNTS = has_any(
     web_search_requests=FILLED, web_fetch_requests=FILLED, tool_calls_executed=FILLED
 )
 USED_PROVIDER_TOOLS = has(
-    usage=has(
+    usage=has_any(
         server_tool_use=_TOOL_COUNTS,
         server_tool_use_details=_TOOL_COUNTS,
         num_server_side_tools_used=FILLED,

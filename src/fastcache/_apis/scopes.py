@@ -7,11 +7,19 @@ from uuid import UUID
 from .._base import checks
 
 _TOKEN_LIMIT = re.compile(r":max_tokens_per_request:\d+\Z")
+_CALLER = re.compile(r"(?::api_key:([^:]+))?(?::user:([^:]+))?")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Caller:
-    """A scope made from the gateway's own ids. Give the key's id, not the secret itself."""
+    """A scope made from the gateway's own ids, such as `Caller(api_key=42, user="ada")`.
+
+    Args:
+        api_key: the key's id, not the secret itself. This or `user` is needed.
+        user: an end user's id.
+        max_tokens_per_request: a limit that the gateway applies, and so a part of the scope.
+        budgeted: every call must be charged, so all but embeddings bypass the cache.
+    """
 
     api_key: str | int | UUID | None = None
     user: str | int | UUID | None = None
@@ -59,6 +67,8 @@ def scope_of(scope: object) -> str:
     return str.__str__(scope)
 
 
-def tenant_of(scope: str) -> str:
-    """What `purge` erases together: a scope under all of its token limits."""
-    return _TOKEN_LIMIT.sub("", scope)
+def parts_of(scope: str) -> tuple[str, str | None, str | None]:
+    """A scope without its token limit, and the key and the user that it names, as Caller writes them."""
+    tenant = _TOKEN_LIMIT.sub("", scope)
+    named = _CALLER.fullmatch(f":{tenant}")
+    return (tenant, named[1], named[2]) if named else (tenant, None, None)

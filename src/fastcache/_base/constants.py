@@ -1,9 +1,18 @@
-"""Limits and byte accounting that both cores share."""
+"""The constants that both cores share.
+
+setup.py runs this file by itself, and gives its integers and `Op` to Cython as constants.pxd.
+"""
+
+import enum
+
+# Limits
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 256
 # What the responses that a process is recording may hold together.
 MAX_RECORDED_BYTES = 128 * 1024 * 1024
+
+# Byte accounting
 
 # What an entry takes beside its body and strings: object headers and its slot.
 ENTRY_OVERHEAD = 320
@@ -11,3 +20,37 @@ ENTRY_OVERHEAD = 320
 SLACK_SHARE = 4
 # The memo may take up to one part in this many of max_bytes.
 MEMO_SHARE = 8
+
+# Eviction, which ext/map/policy.pyx explains
+
+SAMPLE = 16
+TINY = 64  # up to this many items, the sample is all of them and recency is exact
+SWEPT_PER_WRITE = 2
+GROUPS = 5  # by uses: 1, 2, 3 to 4, 5 to 8, more
+MAX_USES = 9
+AGES = 128  # four steps to each doubling of the idle time
+PRIOR_RATE = 0.2  # over the idle time, for each group; it weighs as much as one hit
+TURNOVERS_REMEMBERED = 16  # old evidence fades over this many turnovers of the cache
+LEAST_TURNOVER = 500  # entries
+
+# An engine's counters, by position
+
+REASONS = (
+    *("invalid", "too_large", "requested", "budget", "store"),
+    *("stateful", "remote_media", "stream", "sampled"),
+)
+WRITES, REFUSED, TOKENS_SAVED = range(3)
+BY_REASON = 3  # then one for each reason
+BY_KIND = 16  # then three for each kind: memory hits, second-tier hits and misses
+COUNTERS = 48
+
+# A figure in `usage` from here up is not believed.
+MAX_TOKENS = 1_000_000_000
+
+# The operations of patterns. Those that combine other patterns come last.
+Op = enum.IntEnum(
+    "Op",
+    "PRESENT FILLED FALSE ZERO SEED TEXT JSON_TEXT NUMBERS ONE_OF STARTS REGEX "
+    "HAS SOME ANYWHERE ANY ALL NOT",
+    start=0,
+)

@@ -1,12 +1,8 @@
 """State that stays usable in the child of a fork, where other threads' locks are never released."""
 
-import collections
 import os
 import threading
 import weakref
-from typing import Generic, TypeVar
-
-K = TypeVar("K")
 
 _watched: "weakref.WeakValueDictionary[int, ForkAware]" = weakref.WeakValueDictionary()
 
@@ -67,16 +63,3 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=lambda: delaying_fork.lock.release(),
         after_in_child=_in_child,
     )
-
-
-class Counters(ForkAware, Generic[K]):
-    def __init__(self) -> None:
-        super().__init__()
-        self._counts = collections.defaultdict[K, int](int)
-
-    def add(self, name: K, amount: int = 1) -> None:
-        with self.lock:
-            self._counts[name] += amount
-
-    def __getitem__(self, name: K) -> int:
-        return self._counts.get(name, 0)

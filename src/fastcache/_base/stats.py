@@ -1,17 +1,25 @@
-"""The shape of `stats()`."""
+"""Counters, and the parts of `stats()` that every cache has."""
 
-from typing import Any
+import collections
+from typing import Any, Generic, TypeVar
 
-from .._apis import KINDS
+from .fork import ForkAware
 
-REASONS = (
-    *("invalid", "too_large", "requested", "budget", "store"),
-    *("stateful", "remote_media", "stream", "sampled"),
-)
-# An engine's counters. Each kind has three: memory hits, Redis hits and misses.
-WRITES, REFUSED, TOKENS_SAVED, BY_REASON, BY_KIND, COUNTERS = 0, 1, 2, 3, 16, 48
-
+K = TypeVar("K")
 Stats = dict[str, Any]
+
+
+class Counters(ForkAware, Generic[K]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts = collections.defaultdict[K, int](int)
+
+    def add(self, name: K, amount: int = 1) -> None:
+        with self.lock:
+            self._counts[name] += amount
+
+    def __getitem__(self, name: K) -> int:
+        return self._counts.get(name, 0)
 
 
 def rate(hits: int, misses: int) -> Stats:
@@ -28,17 +36,4 @@ def tier_stats(mode: str, memory_hits: int, redis_hits: int, misses: int) -> Sta
             "memory": rate(memory_hits, 0 if mode == "redis" else redis_hits + misses),
             "redis": rate(redis_hits, 0 if mode == "memory" else misses),
         }
-    }
-
-
-def llm_stats(mode: str, counters: list[int]) -> Stats:
-    rows = {kind: counters[BY_KIND + 3 * i :][:3] for i, kind in enumerate(KINDS)}
-    by_reason = dict(zip(REASONS, counters[BY_REASON:], strict=False))
-    return tier_stats(mode, *map(sum, zip(*rows.values(), strict=True))) | {
-        "by_kind": {kind: rate(row[0] + row[1], row[2]) for kind, row in rows.items()},
-        "bypasses": sum(by_reason.values()),
-        "by_reason": by_reason,
-        "writes": counters[WRITES],
-        "refused": counters[REFUSED],
-        "tokens_saved": counters[TOKENS_SAVED],
     }

@@ -1,15 +1,15 @@
 """DualCache and AsyncDualCache: str keys and bytes values, in memory and in Redis."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from .._base import checks
-from .._base.fork import Counters
-from .._base.stats import Stats, tier_stats
+from .._base.stats import Counters, Stats, tier_stats
 from .._core import Entry
-from .._storage.runners import AsyncIO, BlockingIO, finish
-from .._storage.store import Mode, Tiers
+from .._storage.queue import Write
+from .._storage.runners import ASYNC, BLOCKING, run_blocking
+from .._storage.store import Mode, Store
+from .._storage.tier import Intent
 from .lifecycle import Awaited, Blocking
 
 D = TypeVar("D")
@@ -23,7 +23,7 @@ def _key_list(keys: Iterable[str]) -> list[str]:
 
 
 class BaseDualCache:
-    _io_type: type[BlockingIO]
+    _is_async: bool
 
     def __init__(
         self,
@@ -37,10 +37,21 @@ class BaseDualCache:
         redis_timeout: float = 0.1,
         clock: Callable[[], float] | None = None,
     ) -> None:
+        """An invalid option raises TypeError or ValueError, by name. Nothing connects until first use.
+
+        Args:
+            ttl: seconds that a value is kept, unless `set` says otherwise.
+            max_size, max_bytes: the entries and the bytes that memory holds.
+            redis: a URL, or a redis-py client whose settings are copied.
+            prefix: the start of names in Redis. Give each use its own, since `clear` erases it all.
+            mode: "memory", "dual" (both tiers, the default with `redis`) or "redis".
+            redis_timeout: seconds after which a read from Redis is a miss.
+            clock: returns the time in seconds, for tests.
+        """
         self._ttl = checks.seconds("ttl", ttl)
-        self._tiers = Tiers(
+        self._store = Store(
             for_llm=False,
-            for_asyncio=self._io_type is AsyncIO,
+            for_asyncio=self._is_async,
             max_size=max_size,
             max_bytes=max_bytes,
             redis=redis,
@@ -49,25 +60,29 @@ class BaseDualCache:
             redis_timeout=redis_timeout,
             clock=clock,
         )
-        self._shelf, self._io = self._tiers.shelf, self._io_type(self._tiers)
+        self._entries, self._runner = self._store.entries, ASYNC if self._is_async else BLOCKING
         self._counters = Counters[str]()
 
     def stats(self) -> Stats:
         """Return this process's counters."""
         counts = self._counters
-        rates = tier_stats(self._tiers.mode, self._shelf.hits(), counts["redis"], counts["misses"])
-        return rates | {"writes": counts["writes"]} | self._tiers.stats()
+        rates = tier_stats(
+            self._store.mode, self._entries.hits(), counts["redis"], counts["misses"]
+        )
+        return rates | {"writes": counts["writes"]} | self._store.stats()
 
     async def _read(self, keys: list[str]) -> dict[str, bytes]:
         """The values in Redis of keys that are not in memory."""
-        entries = await self._io.read(keys) if keys else []
-        found = {entry.key: entry.body for entry in entries if entry}
+        results = (
+            await self._store.read(self._runner, keys, None, None, Intent.LOOK) if keys else []
+        )
+        found = {entry.key: entry.body for entry in results if isinstance(entry, Entry)}
         self._counters.add("redis", len(found))
         self._counters.add("misses", len(keys) - len(found))
         return found
 
     async def _get_many(self, keys: Iterable[str]) -> dict[str, bytes]:
-        held = {key: self._shelf.get(key) for key in _key_list(keys)}
+        held = {key: self._entries.get(key) for key in _key_list(keys)}
         read = await self._read([key for key, entry in held.items() if entry is None])
         return {
             key: entry.body if entry else read[key]
@@ -77,76 +92,95 @@ class BaseDualCache:
 
     async def _set_many(self, items: Iterable[tuple[str, Value]], ttl: float | None) -> int:
         seconds = self._ttl if ttl is None else checks.seconds("ttl", ttl)
-        now, since, entries = self._shelf.now(), time.perf_counter(), []
+        started, now, writes = await self._store.start_time(self._runner), self._entries.now(), []
         for key, value in items:
             if not isinstance(value, Value):
                 raise TypeError(f"value must be bytes, not {type(value).__name__}")
-            entries.append(Entry(checks.key(key), bytes(value), now, now + seconds, since))
-        stored = await self._io.write(entries, True)
+            entry = Entry(checks.key(key), bytes(value), now, now + seconds, started)
+            writes.append(Write(entry.key, entry, None, True))
+        stored = await self._store.write(self._runner, writes)
         self._counters.add("writes", stored)
         return stored
 
     async def _warm(self, keys: Iterable[str]) -> int:
         wanted = _key_list(keys)
-        absent = [key for key in wanted if self._shelf.get(key, False) is None]
+        absent = [key for key in wanted if self._entries.get(key, False) is None]
         for start in range(0, len(absent), 10_000):
-            await self._io.read(absent[start : start + 10_000])
-        return sum(self._shelf.get(key, False) is not None for key in wanted)
+            await self._store.read(
+                self._runner, absent[start : start + 10_000], None, None, Intent.LOOK
+            )
+        return sum(self._entries.get(key, False) is not None for key in wanted)
 
 
 class DualCache(BaseDualCache, Blocking):
-    """Bytes by key, in memory and optionally in Redis. Thread-safe."""
+    """Bytes by key, in memory and optionally in Redis. Thread-safe.
+
+        with DualCache(redis="redis://localhost", prefix="scores") as cache:
+            cache.set("a", b"0.93", ttl=60)
+
+    `__init__` describes the options.
+    """
 
     def get(self, key: str, default: D | None = None) -> bytes | D | None:
-        if entry := self._shelf.get(key if type(key) is str else (key := checks.key(key))):
+        """Return the key's value, or `default`. If Redis does not answer, that is a miss."""
+        if entry := self._entries.get(key if type(key) is str else (key := checks.key(key))):
             return entry.body
-        return finish(self._read([key])).get(key, default)
+        return run_blocking(self._read([key])).get(key, default)
 
     def get_many(self, keys: Iterable[str]) -> dict[str, bytes]:
         """Return the keys that were found, with their values."""
-        return finish(self._get_many(keys))
+        return run_blocking(self._get_many(keys))
 
     def set(self, key: str, value: Value, ttl: float | None = None) -> bool:
-        return finish(self._set_many([(key, value)], ttl)) > 0
+        """Replace the key's value in every process. Return whether it was stored."""
+        return run_blocking(self._set_many([(key, value)], ttl)) > 0
 
     def set_many(self, items: Mapping[str, Value], ttl: float | None = None) -> int:
         """Return how many were stored."""
-        return finish(self._set_many(items.items(), ttl))
+        return run_blocking(self._set_many(items.items(), ttl))
 
     def delete(self, key: str) -> bool:
+        """Remove a key from both tiers and every process. Return whether it was there."""
         return self.delete_many([key]) > 0
 
     def delete_many(self, keys: Iterable[str]) -> int:
-        """Remove keys from both tiers and every process. Return how many there were."""
-        return self._tiers.invalidate(_key_list(keys))
+        """Return how many of them there were."""
+        return run_blocking(self._store.erase(BLOCKING, _key_list(keys)))
 
     def warm(self, keys: Iterable[str]) -> int:
         """Load keys from Redis into memory. Return how many of them memory now holds."""
-        return finish(self._warm(keys))
+        return run_blocking(self._warm(keys))
 
 
 class AsyncDualCache(BaseDualCache, Awaited):
     """DualCache for asyncio: every method but `stats` is awaited."""
 
     async def get(self, key: str, default: D | None = None) -> bytes | D | None:
-        if entry := self._shelf.get(key if type(key) is str else (key := checks.key(key))):
+        """Return the key's value, or `default`. If Redis does not answer, that is a miss."""
+        if entry := self._entries.get(key if type(key) is str else (key := checks.key(key))):
             return entry.body
         return (await self._read([key])).get(key, default)
 
     async def get_many(self, keys: Iterable[str]) -> dict[str, bytes]:
+        """Return the keys that were found, with their values."""
         return await self._get_many(keys)
 
     async def set(self, key: str, value: Value, ttl: float | None = None) -> bool:
+        """Replace the key's value in every process. Return whether it was stored."""
         return await self._set_many([(key, value)], ttl) > 0
 
     async def set_many(self, items: Mapping[str, Value], ttl: float | None = None) -> int:
+        """Return how many were stored."""
         return await self._set_many(items.items(), ttl)
 
     async def delete(self, key: str) -> bool:
+        """Remove a key from both tiers and every process. Return whether it was there."""
         return await self.delete_many([key]) > 0
 
     async def delete_many(self, keys: Iterable[str]) -> int:
-        return await self._io.invalidate(_key_list(keys))
+        """Return how many of them there were."""
+        return await self._store.erase(ASYNC, _key_list(keys))
 
     async def warm(self, keys: Iterable[str]) -> int:
+        """Load keys from Redis into memory. Return how many of them memory now holds."""
         return await self._warm(keys)

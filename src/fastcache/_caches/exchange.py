@@ -1,176 +1,229 @@
-"""One request's way through the cache, from a miss in memory to its stored answer.
+"""One request's way from a miss in memory to its stored answer.
 
-`fetch` and the HTTP integrations, sync and async, all follow these steps:
-
-    with exchange:
-        await exchange.begin()
-        exchange.count()
-        if not exchange.found.hit:
-            ...send exchange.request...
-            await exchange.finish(response, ttl)
+`fetch` and every integration, blocking or async, go through `Exchange.run`. They differ only in how
+they send a request to the provider.
 """
 
+import asyncio
+import contextvars
+import logging
 import math
 import time
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from .._base.codec import body_of
 from .._base.errors import RedisUnavailable
 from .._core import Entry, Lookup
+from .._storage.runners import Runner
+from .._storage.tier import Intent
 from .flights import Flight
+from .service import Service
 
-if TYPE_CHECKING:
-    from .service import BaseLLMCache
+log = logging.getLogger("fastcache")
+
+# A request waits for the first call and for one that takes over. If neither leaves an answer, the
+# provider is probably failing, and taking turns would only queue its callers.
+_CALLS_WAITED_FOR = 2
+# The keys that this thread or task is calling for. A request from inside must not wait for them.
+_calling_for = contextvars.ContextVar[tuple[str, ...]]("fastcache_calling_for", default=())
 
 
-def key_of(found: Lookup) -> str:
-    assert found.key is not None
-    return found.key
-
-
-def with_entry(
-    found: Lookup, entry: Entry | None, from_redis: bool, now: float, max_age: float | None
-) -> Lookup:
-    """The miss as a hit, if there is an entry that is young enough."""
-    if entry is None:
-        return found
-    if max_age is None or now - entry.created <= max_age:
-        return found._hit(entry, from_redis, now)
-    found._replaces = True
-    return found
+def report(what: str, error: BaseException) -> None:
+    """The message is left out, since it may quote a prompt or a credential."""
+    log.warning("%s raised %s; the request goes on uncached", what, type(error).__name__)
 
 
 class Exchange:
+    is_reduced = False  # whether `request` is less than the caller asked for
+    is_partial = False  # whether the cache supplies a part of the answer
+    may_store = True
+    has_failed = False  # a fault in the cache itself
+    _deadline = math.inf
+    _flight: Flight | None = None
+    _has_begun_call = False  # in the second tier
+
     def __init__(
         self,
-        cache: "BaseLLMCache",
+        service: Service,
+        runner: Runner,
         found: Lookup,
         request: Any,
         vary: object,
         refresh: bool,
         max_age: float | None,
     ) -> None:
-        self.cache, self.io = cache, cache._io
+        self.service, self.runner = service, runner
         self.found = found  # the outcome so far
         self.request = request  # what to send upstream
-        self.is_reduced = False  # whether that is less than the caller asked for
-        self.is_partial = False  # whether the cache supplies a part of the answer
-        self.may_store = True
-        self._refresh, self._max_age = refresh, max_age
+        self.refresh, self._max_age = refresh, max_age
+        self._key = found.key or ""
         self._vary = self._stored_vary = vary
-        self._deadline = math.inf
-        self._flight: Flight | None = None
-        self._lease: str | None = None
 
-    def __enter__(self) -> Self:
-        return self
+    async def run(
+        self,
+        send: Callable[["Exchange"], Awaitable[bool]],
+        approve: Callable[[Lookup], Awaitable[bool]] | None = None,
+        max_wait: float | None = None,
+    ) -> bool:
+        """Find the answer, or wait for it, or have `send` get it. It is then in `found`.
 
-    def __exit__(self, *error: object) -> None:
-        self.release()
+        `send` sends `request`, and gives the response to `finish`. It returns False if the response
+        was of no use, and is then called again. `approve` is asked before anything cached is used,
+        and if it refuses, this returns False.
+        """
+        outer = _calling_for.get()
+        try:
+            try:
+                if self.found.status == "miss":
+                    await self._look_further(self._key not in outer, max_wait)
+            except Exception as error:
+                report("the lookup", error)
+                self.may_store, self.has_failed = False, True
+                self.release()
+            if is_hit := self.found.hit:
+                self.release(may_be_marked=self._may_be_marked)
+            if approve and (is_hit or self.is_partial) and not await approve(self.found):
+                self.release(ran_its_course=False)
+                return False
+            self._count()
+            if not is_hit:
+                _calling_for.set((*outer, self._key))
+                try:
+                    while not await send(self):
+                        pass
+                finally:
+                    _calling_for.set(outer)
+            return True
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            self.release(ran_its_course=False)
+            raise
+        finally:
+            self.release()
 
-    def release(self) -> None:
+    def release(self, ran_its_course: bool = True, may_be_marked: bool = True) -> None:
         """Let those who wait for this call go on. Calling it again does nothing."""
-        flight, lease, self._flight, self._lease = self._flight, self._lease, None, None
-        if flight:
-            self.cache._flights.land(flight)
-        if lease and self.io.remote:
-            self.io.remote.release_lease(lease)
+        if flight := self._flight:
+            self._flight = None
+            self.service.flights.land(flight, ran_its_course)
+        if self._has_begun_call:
+            self._has_begun_call = False
+            self.service.store.end_call(self._key, may_be_marked)
+
+    # Before the call
+
+    async def _look_further(self, may_wait: bool, max_wait: float | None) -> None:
+        """Read the second tier, and wait for an equal request that is already on its way."""
+        flights, tier = self.service.flights, self.service.store.tier
+        if self.refresh:
+            await self._restart()
+            return
+        if not may_wait or self.found.stream or self._max_age == 0:
+            if tier:
+                await self._read(Intent.FILL)
+            return
+        if tier:
+            self._has_begun_call = True
+            tier.calls.begin(self._key)
+        until, calls, has_waited = (
+            time.monotonic() + min(flights.timeout, max_wait or math.inf),
+            0,
+            False,
+        )
+        while True:
+            is_called_for = tier is not None and await self._read(Intent.CALL)
+            if self.found.hit or calls >= _CALLS_WAITED_FOR:
+                break
+            if tier and is_called_for:
+                signal, deadline = tier.calls.watch(self._key), until
+            else:
+                flight, landed = flights.join(self._key)
+                if landed is None:
+                    self._flight = flight
+                    has_waited |= self._recall()  # the last leader may have just landed
+                    break
+                signal, deadline = landed, min(until, flight.deadline)
+            has_waited = True
+            in_time = await self.runner.wait(signal, deadline - time.monotonic())
+            if self._recall() or not in_time:
+                break
+            calls += signal.result()
+        if has_waited and self.found.hit:
+            flights.count_coalesced()
+
+    @property
+    def _may_be_marked(self) -> bool:
+        """After a hit: whether a read on the way may have marked the key as being called for."""
+        return self.found.tier != "redis"
+
+    async def _restart(self) -> None:
+        self.found.started = await self.service.store.start_time(self.runner)
+
+    def _recall(self) -> bool:
+        self.found = self.service.recall(self.found, self._max_age)
+        return self.found.hit
+
+    async def _read(self, intent: Intent) -> bool:
+        """Return whether another process is calling for it."""
+        (self.found,), is_called_for = await self.service.read_through(
+            self.runner, [self.found], self._max_age, intent
+        )
+        return is_called_for
+
+    def _count(self) -> None:
+        self.service.engine.count(self.found)
+
+    # After the call
 
     def limit_lifetime(self, seconds: float) -> None:
         """Have the answer's entry end within this long from now."""
-        self._deadline = self.io.tiers.shelf.now() + seconds
+        self._deadline = self.service.store.entries.now() + seconds
         self.may_store &= seconds > 0
 
     def store_under(self, vary: object) -> None:
         """The answer has turned out to depend on more than its lookup's `vary` held."""
         self._stored_vary = vary
 
+    def ask_for_all(self) -> None:
+        """The response to a reduced request cannot be used, so the caller's own is sent next."""
+
+    async def finish(self, response: object, ttl: float | None = None) -> bool:
+        """Store the answer. False means that it is of no use, and `request` must be sent anew."""
+        if entry := self._entry(self.found, self.request, response, ttl):
+            await self._write([(self.found, entry)])
+        self.found = self.found.as_answered(
+            entry.body if entry else body_of(response), response, None
+        )
+        return True
+
     def _entry(
         self, found: Lookup, request: Any, response: object, ttl: float | None
     ) -> Entry | None:
-        left = self._deadline - self.io.tiers.shelf.now()
-        if not self.may_store or left <= 0:
+        engine = self.service.engine
+        if self._deadline < math.inf:
+            ttl = min(ttl or self.service.ttls[found.kind], self._deadline - engine.entries.now())
+            self.may_store &= ttl > 0
+        if not self.may_store:
             return None
         if self._stored_vary != self._vary and not found.reason:
-            since = found._since
-            found = self.cache._probe(
-                found.kind, request, found._scope, self._stored_vary, False, True, None, True
+            started = found.started
+            found = engine.probe(
+                found.kind,
+                request,
+                found.scope,
+                self._stored_vary,
+                refresh=True,
+                cache_sampled=True,
             )
-            found._since = since
-        return self.cache._entry(found, response, min(ttl or self.cache._ttl_of(found.kind), left))
+            found.started = started
+        return engine.make_entry(found, response, ttl)
 
-    async def begin(self, max_wait: float | None = None) -> None:
-        """Look in Redis, and wait for an equal request that is already on its way."""
-        if self.found.status == "miss" and not self._refresh:
-            await self._search(in_redis=True)
-            if not self.found.hit and not self.found.stream:
-                await self._coalesce(max_wait)
-        if self.found.hit:
-            self.release()
-
-    async def finish(self, response: object, ttl: float | None) -> bool:
-        """Store the answer. False means that it is of no use, and `request` must be sent anew."""
-        entry = self._entry(self.found, self.request, response, ttl)
-        if entry:
-            await self._store([entry], self.found._replaces)
-        body = entry.body if entry else body_of(response)
-        self.found = self.found._answered(body, response, None)
-        self.found._replaces |= entry is not None  # as a further store would
-        return True
-
-    async def _coalesce(self, max_wait: float | None) -> None:
-        flight, landed = self.cache._flights.join(key_of(self.found))
-        until = min(flight.deadline, time.monotonic() + (max_wait or math.inf))
-        if landed:
-            await self.io.wait(landed, until - time.monotonic())
-            await self._search(in_redis=True)
-        else:
-            self._flight = flight
-            await self._search(in_redis=False)  # the last leader may have landed since we looked
-            if not self.found.hit and await self._await_lease(flight, until):
-                await self._search(in_redis=True)
-        if self.found.hit:
-            self.cache._flights.count_coalesced()
-
-    async def _await_lease(self, flight: Flight, until: float) -> bool:
-        """Take the lease, or wait until its holder lets go. False if Redis cannot say."""
-        remote, pause = self.io.remote, 0.002
-        if remote is None or remote.closed or not remote.breaker.is_steady():
-            return False
-        self._lease = token = remote.leases.expect(flight.key, flight.deadline)
-        holder = first = await self.io.take_lease(remote, token)
-        while holder and holder == first != token and time.monotonic() + pause < until:
-            await self.io.sleep(pause)
-            pause = min(2 * pause, 0.05)
-            holder = await self.io.take_lease(remote, token)
-        return holder is not None
-
-    async def _search(self, in_redis: bool) -> None:
-        (self.found,) = await self._find([self.found], in_redis)
-
-    async def _find(self, lookups: list[Lookup], in_redis: bool) -> list[Lookup]:
-        """The lookups, with each miss tried again."""
-        shelf, since, results = self.io.tiers.shelf, time.perf_counter(), []
-        for found in lookups:
-            if not found.hit:
-                found._since, entry = since, shelf.get(key_of(found))
-                found = with_entry(found, entry, False, shelf.now(), self._max_age)
-            results.append(found)
-        missing = [index for index, found in enumerate(results) if not found.hit]
-        if missing and in_redis and self.io.remote:
-            keys = [key_of(results[i]) for i in missing]
-            entries = await self.io.read(keys, self.found._scope, self.found.model)
-            for i, entry in zip(missing, entries, strict=True):
-                results[i] = with_entry(results[i], entry, True, shelf.now(), self._max_age)
-        return results
-
-    def count(self) -> None:
-        self.cache._count(self.found)
-
-    async def _store(self, entries: list[Entry], replaces: bool) -> None:
-        try:
-            stored = await self.io.write(entries, replaces)
-        except RedisUnavailable:  # logged and counted; the caller has paid for this answer
-            stored = 0
-        for index in range(len(entries)):
-            self.cache._count_write(index < stored)
+    async def _write(
+        self, answers: list[tuple[Lookup, Entry]], outdated: Sequence[str] = ()
+    ) -> None:
+        try:  # noqa: SIM105
+            await self.service.write(self.runner, answers, outdated)
+        except (
+            RedisUnavailable
+        ):  # it is logged and counted, and the caller has paid for this answer
+            pass

@@ -8,40 +8,43 @@ from .._storage.runners import Signal
 
 
 class Flight:
+    __slots__ = ("deadline", "key", "landed")
+
     def __init__(self, key: str, deadline: float) -> None:
         self.key, self.deadline = key, deadline
-        self.landed: Signal | None = None  # made by the first to wait
+        # Made by the first to wait. It is set to whether the call ran its course: one that was
+        # cancelled says nothing about the provider.
+        self.landed: Signal[bool] | None = None
 
 
 class Flights(ForkAware):
     def __init__(self, timeout: float) -> None:
         super().__init__()
-        self._timeout = min(timeout, threading.TIMEOUT_MAX / 2)
-        self._flights: dict[str, Flight] = {}
+        self.timeout = min(timeout, threading.TIMEOUT_MAX / 2)
+        self.by_key: dict[str, Flight] = {}
         self.coalesced = 0
 
     def after_fork(self) -> None:
-        self._flights = {}
+        self.by_key = {}
 
-    def join(self, key: str) -> tuple[Flight, Signal | None]:
+    def join(self, key: str) -> tuple[Flight, Signal[bool] | None]:
         """The flight for a key, and its signal. With no signal, the caller leads and must land."""
         now = time.monotonic()
         with self.lock:
-            flight = self._flights.get(key)
+            flight = self.by_key.get(key)
             if flight is None or flight.deadline <= now:
-                flight = self._flights[key] = Flight(key, now + self._timeout)
+                flight = self.by_key[key] = Flight(key, now + self.timeout)
                 return flight, None
             if flight.landed is None:
                 flight.landed = Signal()
-                flight.landed.set_running_or_notify_cancel()  # so that no waiter can cancel it
             return flight, flight.landed
 
-    def land(self, flight: Flight) -> None:
+    def land(self, flight: Flight, ran_its_course: bool) -> None:
         with self.lock:
-            if self._flights.get(flight.key) is flight:
-                del self._flights[flight.key]
+            if self.by_key.get(flight.key) is flight:
+                del self.by_key[flight.key]
         if flight.landed:
-            flight.landed.set_result(None)
+            flight.landed.set_result(ran_its_course)
 
     def count_coalesced(self) -> None:
         with self.lock:

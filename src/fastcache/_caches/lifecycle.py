@@ -3,30 +3,30 @@
 from typing import Self
 
 from .._base.stats import Stats
-from .._storage.journal import Filter
-from .._storage.runners import AsyncIO, BlockingIO
-from .._storage.store import Tiers
+from .._storage.runners import ASYNC, BLOCKING, run_blocking
+from .._storage.store import Store
+from .._storage.tags import EVERYTHING
 
 
 class Blocking:
-    _io_type: type[BlockingIO] = BlockingIO
-    _tiers: Tiers
+    _is_async = False
+    _store: Store
 
     def clear(self) -> int:
-        """Remove every entry under this prefix, and return how many."""
-        return self._tiers.invalidate(Filter())
+        """Remove every entry under this prefix, from every process, and return how many."""
+        return run_blocking(self._store.erase(BLOCKING, EVERYTHING))
 
     def health(self) -> Stats:
-        """Ask Redis whether it answers."""
-        return self._tiers.health()
+        """Try Redis's reads and writes. `["ok"]` is the verdict, and `["redis"]["error"]` why not."""
+        return run_blocking(self._store.health(BLOCKING))
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for queued Redis writes. Return False if one failed, or time ran out."""
-        return self._tiers.flush(timeout)
+        return run_blocking(self._store.flush(BLOCKING, timeout))
 
     def close(self) -> None:
         """Flush, then release threads, connections and memory."""
-        self._tiers.close()
+        run_blocking(self._store.close(BLOCKING))
 
     def __enter__(self) -> Self:
         return self
@@ -36,21 +36,24 @@ class Blocking:
 
 
 class Awaited:
-    _io_type: type[BlockingIO] = AsyncIO
-    _tiers: Tiers
-    _io: BlockingIO
+    _is_async = True
+    _store: Store
 
     async def clear(self) -> int:
-        return await self._io.invalidate(Filter())
+        """Remove every entry under this prefix, from every process, and return how many."""
+        return await self._store.erase(ASYNC, EVERYTHING)
 
     async def health(self) -> Stats:
-        return await self._io.run(self._tiers.health)
+        """Try Redis's reads and writes. `["ok"]` is the verdict, and `["redis"]["error"]` why not."""
+        return await self._store.health(ASYNC)
 
     async def flush(self, timeout: float | None = None) -> bool:
-        return await self._io.run(self._tiers.flush, timeout)
+        """Wait for queued Redis writes. Return False if one failed, or time ran out."""
+        return await self._store.flush(ASYNC, timeout)
 
     async def close(self) -> None:
-        await self._io.close()
+        """Flush, then release threads, connections and memory."""
+        await self._store.close(ASYNC)
 
     async def __aenter__(self) -> Self:
         return self

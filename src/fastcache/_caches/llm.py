@@ -1,21 +1,26 @@
-"""LLMCache and AsyncLLMCache. `lookup` and `store` come from the core's Engine."""
+"""LLMCache and AsyncLLMCache."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._apis.api import Kind
 from .._apis.scopes import Scope
 from .._base import checks
-from .._core import Entry, Lookup
-from .._storage.runners import finish
-from .exchange import key_of, with_entry
+from .._core import FastPath, Lookup
+from .._storage.runners import ASYNC, BLOCKING, run_blocking
 from .lifecycle import Awaited, Blocking
-from .service import BaseLLMCache
+from .llm_base import BaseLLMCache, CallStopped
 
 
-class LLMCache(BaseLLMCache, Blocking):
-    """An exact-match cache of LLM answers, in memory and optionally in Redis. Thread-safe."""
+class LLMCache(BaseLLMCache, FastPath, Blocking):
+    """An exact-match cache of LLM answers, in memory and optionally in Redis. Thread-safe.
+
+        cache = LLMCache(redis="redis://localhost")
+        found = cache.fetch("chat", request, call_the_provider, scope="api_key:42")
+        print(found.status, found.json())
+
+    `__init__` describes the options. It is a context manager, which closes it.
+    """
 
     def fetch(
         self,
@@ -31,48 +36,68 @@ class LLMCache(BaseLLMCache, Blocking):
         cache_sampled: bool | None = None,
         ttl: float | None = None,
     ) -> Lookup:
-        """Look up, or else `call(request)` and store. Equal concurrent requests make one call."""
+        """Look up, or else `call(request)` and store. Equal concurrent requests make one call.
+
+        Args:
+            kind: "chat", "completion", "embed", "responses" or "messages".
+            request: JSON text, or a Python value.
+            call: asks the provider, and returns JSON text or a Python value. It gets the request
+                in the form given, less any embeddings that are cached. Its exceptions pass unchanged.
+            scope: whose entry it is: a str or a Caller. Scopes never share an answer.
+            vary: any JSON value for what changes the answer but is not in the request.
+            bypass: neither read nor store.
+            refresh: call the provider, and replace the stored answer everywhere.
+            max_age: use a stored answer only if it is at most this many seconds old.
+            cache_sampled, ttl: override the cache's options for this request.
+        """
         if ttl is not None:
             checks.seconds("ttl", ttl)
-        found = self._probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
+        engine = self._engine
+        found = engine.probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
         if found.hit:
-            return self._count(found)
-        with self._exchange(found, request, vary, refresh, max_age) as exchange:
-            finish(exchange.begin())
-            exchange.count()
-            done = exchange.found.hit
-            while not done:
-                response = call(exchange.request)
-                if inspect.iscoroutine(response):
-                    response.close()
-                    raise TypeError("call is async, so it needs an AsyncLLMCache")
-                done = finish(exchange.finish(response, ttl))
-            return exchange.found
+            return engine.count(found)
+        try:
+            return run_blocking(
+                self._fetch(
+                    BLOCKING,
+                    found,
+                    request,
+                    call,
+                    vary=vary,
+                    refresh=refresh,
+                    max_age=max_age,
+                    ttl=ttl,
+                )
+            )
+        except CallStopped as carrier:
+            raise carrier.args[0] from None
 
     def invalidate(self, kind: Kind, request: object, *, scope: Scope, vary: object = None) -> bool:
-        """Remove a request's answer everywhere, and return whether there was one."""
-        return self._tiers.invalidate(self._keys_of(kind, request, scope, vary)) > 0
+        """Remove a request's answer everywhere, and return whether there was one.
+
+        Like `purge` and `clear`, it raises RedisUnavailable if it did not reach Redis.
+        """
+        return run_blocking(self._invalidate(BLOCKING, kind, request, scope, vary))
 
     def purge(self, *, scope: Scope | None = None, model: str | None = None) -> int:
-        """Remove a tenant's answers, a model's, or those of both at once. Return how many."""
-        return self._tiers.invalidate(self._filter(scope, model))
+        """Remove the answers that match all that is given, everywhere, and return how many.
 
-    def _read_through(self, found: Lookup, max_age: float | None) -> Lookup:
-        remote = self._tiers.remote
-        if remote is None or not remote.is_usable():
-            return found
-        key = key_of(found)
-        entry = remote.open(key, remote.get([key])[0], found._since, found._scope, found.model)
-        return with_entry(found, entry, True, self._tiers.shelf.now(), max_age)
-
-    def _write_through(self, entry: Entry, replaces: bool) -> bool:
-        return self._count_write(self._tiers.write([entry], replaces) > 0)
+        `Caller("k")` covers that key with all its users, and `Caller(user="u")` that user under
+        every key.
+        """
+        return run_blocking(self._purge(BLOCKING, scope, model))
 
 
 class AsyncLLMCache(BaseLLMCache, Awaited):
-    """LLMCache for asyncio: every method but `stats` is awaited. A memory hit never suspends."""
+    """LLMCache for asyncio: every method but `stats` is awaited. A memory hit never suspends.
 
-    async def lookup(  # type: ignore[override]
+        async with AsyncLLMCache(redis="redis://localhost") as cache:
+            found = await cache.fetch("chat", request, call_the_provider, scope="api_key:42")
+
+    `__init__` describes the options.
+    """
+
+    async def lookup(
         self,
         kind: Kind,
         request: object,
@@ -84,23 +109,25 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         max_age: float | None = None,
         cache_sampled: bool | None = None,
     ) -> Lookup:
-        found = self._probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
-        if found.hit or not (remote := self._tiers.remote):
-            return self._count(found)
-        if not refresh and (key := found.key) and remote.is_usable():
-            (sealed,) = await remote.get_soon([key])
-            entry = remote.open(key, sealed, found._since, found._scope, found.model)
-            found = with_entry(found, entry, True, self._tiers.shelf.now(), max_age)
-        return self._count(found)
+        """Find the answer to a request. Never raises for what a client sent, or for Redis.
 
-    async def store(  # type: ignore[override]
-        self, lookup: Lookup, response: object, *, ttl: float | None = None
-    ) -> bool:
-        if (entry := self._entry(lookup, response, ttl)) is None:
+        The arguments are those of `fetch`. After a miss, give the result to `store`.
+        """
+        engine = self._engine
+        found = engine.probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
+        if found.hit or self._store.tier is None or found.reason:
+            return engine.count(found)
+        return engine.count(await self._service.complete_lookup(ASYNC, found, refresh, max_age))
+
+    async def store(self, lookup: Lookup, response: object, *, ttl: float | None = None) -> bool:
+        """Store a response under the lookup's key, for `ttl` seconds if that is given.
+
+        Return False after a bypass, for an answer that is unfinished or too large, or if the key
+        has been invalidated since the lookup. After a hit, it replaces the answer everywhere.
+        """
+        if (entry := self._engine.make_entry(lookup, response, ttl)) is None:
             return False
-        replaces, lookup._replaces = lookup._replaces, True  # as a further store would
-        stored = await self._io.write([entry], replaces)
-        return self._count_write(stored > 0)
+        return await self._service.write(ASYNC, [(lookup, entry)], lookup.parts) > 0
 
     async def fetch(
         self,
@@ -116,26 +143,26 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         cache_sampled: bool | None = None,
         ttl: float | None = None,
     ) -> Lookup:
+        """Look up, or else `call(request)` and store. Equal concurrent requests make one call.
+
+        `call` may be async. `LLMCache.fetch` describes the arguments.
+        """
         if ttl is not None:
             checks.seconds("ttl", ttl)
-        found = self._probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
+        engine = self._engine
+        found = engine.probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
         if found.hit:
-            return self._count(found)
-        with self._exchange(found, request, vary, refresh, max_age) as exchange:
-            await exchange.begin()
-            exchange.count()
-            done = exchange.found.hit
-            while not done:
-                response = call(exchange.request)
-                if inspect.isawaitable(response):
-                    response = await response
-                done = await exchange.finish(response, ttl)
-            return exchange.found
+            return engine.count(found)
+        return await self._fetch(
+            ASYNC, found, request, call, vary=vary, refresh=refresh, max_age=max_age, ttl=ttl
+        )
 
     async def invalidate(
         self, kind: Kind, request: object, *, scope: Scope, vary: object = None
     ) -> bool:
-        return await self._io.invalidate(self._keys_of(kind, request, scope, vary)) > 0
+        """Remove a request's answer everywhere, and return whether there was one."""
+        return await self._invalidate(ASYNC, kind, request, scope, vary)
 
     async def purge(self, *, scope: Scope | None = None, model: str | None = None) -> int:
-        return await self._io.invalidate(self._filter(scope, model))
+        """Remove the answers that match all that is given, as `LLMCache.purge` describes."""
+        return await self._purge(ASYNC, scope, model)

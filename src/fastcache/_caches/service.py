@@ -1,123 +1,111 @@
-"""What LLMCache and AsyncLLMCache share: their options, and every decision."""
+"""What an LLM cache is made of, and the two steps that pass from memory to the second tier."""
 
-from collections.abc import Callable, Collection
-from typing import Any, Self
+import time
+from collections.abc import Sequence
+from typing import Any
 
-from .._apis.api import Kind
+from .._apis import KINDS
 from .._apis.options import Options
-from .._apis.scopes import Scope, scope_of
-from .._base import checks
-from .._base.stats import Stats, llm_stats
-from .._core import Engine, Lookup
-from .._storage.journal import Filter
-from .._storage.runners import AsyncIO, BlockingIO
-from .._storage.store import Mode, Tiers
-from .batch import Batch, single_requests
-from .config import CacheConfig
-from .exchange import Exchange
+from .._base.constants import BY_KIND, BY_REASON, REASONS, REFUSED, TOKENS_SAVED, WRITES
+from .._base.stats import Stats, rate, tier_stats
+from .._core import Engine, Entry, Lookup
+from .._storage.queue import Write
+from .._storage.runners import BLOCKING, Runner, run_blocking
+from .._storage.store import Store
+from .._storage.tier import Intent, Miss
 from .flights import Flights
 
 
-class BaseLLMCache(Engine):
-    _io_type: type[BlockingIO]
+class Service:
+    """The blocking and the async cache are two faces of this, and the integrations use it too."""
 
-    def __init__(
-        self,
-        *,
-        ttl: float | None = None,
-        embedding_ttl: float | None = None,
-        max_size: int = 100_000,
-        max_bytes: int = 256 * 1024 * 1024,
-        redis: Any = None,
-        prefix: str = "fastcache",
-        mode: Mode | None = None,
-        redis_timeout: float = 0.1,
-        coalesce_timeout: float = 60,
-        cache_sampled: bool = False,
-        default_temperature: float = 1.0,
-        cache_streams: bool = False,
-        cache_remote_media: bool = False,
-        share_embeddings: bool = False,
-        ignore_fields: Collection[str] = (),
-        accept: Callable[[Any], object] | None = None,
-        clock: Callable[[], float] | None = None,
-    ) -> None:
-        options = Options(
-            ttl=ttl,
-            embedding_ttl=embedding_ttl,
-            cache_sampled=cache_sampled,
-            default_temperature=default_temperature,
-            cache_streams=cache_streams,
-            cache_remote_media=cache_remote_media,
-            share_embeddings=share_embeddings,
-            ignore_fields=ignore_fields,
-            accept=accept,
-        )
-        self._flights = Flights(checks.seconds("coalesce_timeout", coalesce_timeout))
-        self._stripped, self._ttl_of = options.stripped(False), options.ttl_of
-        self._tiers = Tiers(
-            for_llm=True,
-            for_asyncio=self._io_type is AsyncIO,
-            max_size=max_size,
-            max_bytes=max_bytes,
-            redis=redis,
-            prefix=prefix,
-            mode=mode,
-            redis_timeout=redis_timeout,
-            clock=clock,
-        )
-        self._io = self._io_type(self._tiers)
-        super().__init__(options, self._tiers.shelf, self._tiers.remote is not None)
+    def __init__(self, options: Options, store: Store, coalesce_timeout: float) -> None:
+        self.options, self.store = options, store
+        self.engine = Engine(options, store.entries)
+        self.flights = Flights(coalesce_timeout)
+        self.stripped = options.stripped(False)
+        self.ttls = {kind: options.ttl_of(kind) for kind in KINDS}
 
-    @classmethod
-    def from_config(cls, config: CacheConfig, redis: Any = None, **options: Any) -> Self | None:
-        """The cache that a gateway's `cache:` block describes, or None if it is disabled."""
-        if not isinstance(config, CacheConfig):
-            raise TypeError("config must be a CacheConfig; see CacheConfig.from_mapping")
-        if not config.enabled:
-            return None
-        return cls(redis=redis, **{"ttl": config.ttl, "max_size": config.max_size, **options})
+    def recall(self, miss: Lookup, max_age: float | None) -> Lookup:
+        """Look in memory once more."""
+        miss.started = time.perf_counter()
+        entry = self.store.entries.get(miss.key or "")
+        return miss if entry is None else self._with_entry(miss, entry, False, max_age)
+
+    async def read_through(
+        self, runner: Runner, misses: list[Lookup], max_age: float | None, intent: Intent
+    ) -> tuple[list[Lookup], bool]:
+        """Look for one request's keys in the second tier. Those that still miss get their tokens.
+
+        The bool says whether another process is calling the provider for the first.
+        """
+        first = misses[0]
+        keys: list[Any] = [miss.key for miss in misses]
+        results = await self.store.read(runner, keys, first.scope, first.model, intent)
+        found, now = list(misses), time.perf_counter()
+        for index, result in enumerate(results):
+            miss = misses[index]
+            miss.started = now  # the provider has not been asked yet
+            if isinstance(result, Entry):
+                found[index] = self._with_entry(miss, result, True, max_age)
+            else:
+                miss.token = result.token
+                miss.replaces |= result.is_occupied
+        return found, isinstance(results[0], Miss) and results[0].is_called_for
+
+    async def complete_lookup(
+        self, runner: Runner, miss: Lookup, refresh: bool, max_age: float | None
+    ) -> Lookup:
+        if refresh:
+            miss.started = await self.store.start_time(runner)
+            return miss
+        return (await self.read_through(runner, [miss], max_age, Intent.FILL))[0][0]
+
+    def _with_entry(
+        self, miss: Lookup, entry: Entry, from_second_tier: bool, max_age: float | None
+    ) -> Lookup:
+        now = self.store.entries.now()
+        if max_age is None or now - entry.created <= max_age:
+            return miss.as_hit(entry, from_second_tier, now)
+        miss.replaces = True
+        return miss
+
+    async def write(
+        self, runner: Runner, answers: Sequence[tuple[Lookup, Entry]], outdated: Sequence[str] = ()
+    ) -> int:
+        """Store each lookup's entry, and remove the `outdated` keys. Return how many were stored."""
+        writes = [Write(key, None, replaces=True) for key in outdated]
+        for found, entry in answers:
+            token = found.token if entry.key == found.key else None
+            writes.append(Write(entry.key, entry, token, found.replaces))
+            found.replaces = True  # as a further store would
+        stored = 0
+        try:
+            stored = await self.store.write(runner, writes)
+        finally:
+            self.engine.count_writes(stored, len(answers))
+        return stored
+
+    # For FastPath
+
+    def complete_lookup_now(self, miss: Lookup, refresh: bool, max_age: float | None) -> Lookup:
+        return run_blocking(self.complete_lookup(BLOCKING, miss, refresh, max_age))
+
+    def write_now(self, found: Lookup, entry: Entry) -> bool:
+        return run_blocking(self.write(BLOCKING, [(found, entry)], found.parts)) > 0
 
     def stats(self) -> Stats:
-        """Return this process's counters."""
-        counters = llm_stats(self._tiers.mode, self._counters())
-        return counters | {"coalesced": self._flights.coalesced} | self._tiers.stats()
-
-    def _exchange(
-        self,
-        found: Lookup,
-        request: object,
-        vary: object,
-        refresh: bool,
-        max_age: float | None,
-    ) -> Exchange:
-        """The rest of the way, after `_probe`. Only a miss is taken apart by item."""
-        if (
-            found.kind == "embed"
-            and found.status == "miss"
-            and (singles := single_requests(request, self._stripped))
-        ):
-
-            def probe(single: object) -> Lookup:
-                return self._probe(
-                    "embed", single, found._scope, vary, False, refresh, max_age, None
-                )
-
-            return Batch(self, found, request, vary, refresh, max_age, singles, probe)
-        return Exchange(self, found, request, vary, refresh, max_age)
-
-    def _keys_of(self, kind: Kind, request: object, scope: Scope, vary: object) -> list[str]:
-        """Every key that the request's answer may be stored under."""
-        keys = [self._key(kind, request, scope, vary)]
-        if kind == "embed":
-            singles = single_requests(request, self._stripped)
-            keys += [self._key(kind, single, scope, vary) for single in singles]
-        return keys
-
-    @staticmethod
-    def _filter(scope: Scope | None, model: str | None) -> Filter:
-        if scope is None and model is None:
-            raise ValueError("purge needs a scope or a model; clear() removes everything")
-        if model is not None and not isinstance(model, str):
-            raise TypeError(f"model must be a str, not {type(model).__name__}")
-        return Filter.of(None if scope is None else scope_of(scope), model)
+        counters = self.engine.counters()
+        rows = {kind: counters[BY_KIND + 3 * i :][:3] for i, kind in enumerate(KINDS)}
+        by_reason = dict(zip(REASONS, counters[BY_REASON:], strict=False))
+        return {
+            **tier_stats(self.store.mode, *map(sum, zip(*rows.values(), strict=True))),
+            "by_kind": {kind: rate(row[0] + row[1], row[2]) for kind, row in rows.items()},
+            "bypasses": sum(by_reason.values()),
+            "by_reason": by_reason,
+            "writes": counters[WRITES],
+            "refused": counters[REFUSED],
+            "tokens_saved": counters[TOKENS_SAVED],
+            "coalesced": self.flights.coalesced,
+            **self.store.stats(),
+        }

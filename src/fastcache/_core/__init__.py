@@ -27,14 +27,15 @@ COMPILED = _use_compiled()
 if TYPE_CHECKING or not COMPILED:
     from .pure.canonical import canonical_json, canonicalize
     from .pure.engine import Engine
-    from .pure.entries import Entry, Shelf
+    from .pure.entries import Entry, EntryMap
+    from .pure.fast_path import FastPath
     from .pure.keys import request_key
     from .pure.lookup import Lookup
     from .pure.memory import MemoryCache
 else:
     from .compiled.json.canonical import canonical_json, canonicalize
-    from .compiled.llm.engine import Engine
-    from .compiled.llm.entries import Entry, Shelf
+    from .compiled.llm.engine import Engine, FastPath
+    from .compiled.llm.entries import Entry, EntryMap
     from .compiled.llm.keys import request_key
     from .compiled.llm.lookup import Lookup
     from .compiled.map.memory import MemoryCache
@@ -43,9 +44,10 @@ __all__ = [
     "COMPILED",
     "Engine",
     "Entry",
+    "EntryMap",
+    "FastPath",
     "Lookup",
     "MemoryCache",
-    "Shelf",
     "canonical_json",
     "canonicalize",
     "request_key",

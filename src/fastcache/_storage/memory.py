@@ -1,37 +1,108 @@
-"""This process's tier: the shelf, and invalidation of it."""
+"""This process's tier: its entries, and keeping out those that an invalidation has overtaken.
 
+Two kinds of entry can arrive too late. An *answer* is stale if its lookup started before an
+invalidation that covers it. A *copy*, read from the second tier, is stale then too, and also if the
+read started before the change to that tier was done, since until then it may hold the old value.
+"""
+
+import collections
 import functools
+import math
+import time
 from collections.abc import Callable
 
-from .._core import Entry, Shelf
-from .journal import Filter, Journal, Mark, Target
+from .._base.fork import ForkAware
+from .._core import Entry, EntryMap
+from .journal import Journal
+from .tags import EVERYTHING, Tags, Target, tags_of
 
 
-class Local:
+class Overtaken(ForkAware):
+    """Decides what is stale. It is apart from Memory so that the map holds no cycle."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.invalidations = Journal()
+        self.own_replacements = Journal()
+        self.changes_done = Journal()
+        self._changing = collections.Counter[str]()
+        self._filters_changing: list[Tags] = []
+
+    def after_fork(self) -> None:
+        """The parent finishes its own changes, and announces them."""
+        self._changing, self._filters_changing = collections.Counter(), []
+
+    def begin_change(self, target: Target) -> None:
+        with self.lock:
+            if isinstance(target, Tags):
+                self._filters_changing = [*self._filters_changing, target]
+            else:
+                self._changing.update(target)
+
+    def end_change(self, target: Target) -> None:
+        self.changes_done.record(target, time.perf_counter())
+        with self.lock:
+            if isinstance(target, Tags):
+                (rest := list(self._filters_changing)).remove(target)
+                self._filters_changing = rest
+                return
+            for key in target:
+                if self._changing[key] > 1:
+                    self._changing[key] -= 1
+                else:
+                    del self._changing[key]
+
+    def is_stale(self, entry: Entry) -> bool:
+        if not entry.is_copy:
+            return self.invalidations.overtakes(entry) or self.own_replacements.overtakes(entry)
+        if entry.key in self._changing:
+            return True
+        if filters := self._filters_changing:
+            tags = tags_of(entry.scope, entry.model)
+            if any(each.covers(tags) for each in filters):
+                return True
+        return self.changes_done.overtakes(entry) or self.invalidations.overtakes(entry)
+
+
+class Memory:
     def __init__(
         self, max_size: int, max_bytes: int, clock: Callable[[], float] | None, for_llm: bool
     ) -> None:
-        self.journal = Journal()
-        self.shelf = Shelf(max_size, max_bytes, clock, self.journal.voids, for_llm)
+        self.overtaken = Overtaken()
+        self.is_stale = self.overtaken.is_stale
+        self.entries = EntryMap(max_size, max_bytes, clock, self.is_stale, for_llm)
 
-    def invalidate(self, target: Target, mark: Mark) -> set[str]:
-        """Void what the mark covers, held or in flight. Return the keys that were removed."""
-        self.journal.record(target, mark)
-        self.shelf.fence()  # from here on a void entry cannot enter, so one pass finds them all
-        if not isinstance(target, Filter):
-            return self._discard([e for key in target if (e := self.shelf.get(key, False))], mark)
-        removed = self._discard(self._covered(target), mark)
-        self.shelf.fence()  # the memo holds prompts, and a hit that is under way would add one
-        self.shelf.forget_requests()
+    def invalidate(self, target: Target, only_copies: bool = False) -> set[str]:
+        """Drop what the target covers, held or on its way. Return the keys that were held."""
+        journal = self.overtaken.changes_done if only_copies else self.overtaken.invalidations
+        journal.record(target, now := time.perf_counter())
+        entries = self.entries
+        entries.fence()  # from here on a stale entry cannot enter, so one pass finds them all
+        if isinstance(target, Tags):
+            held = self._covered(target)
+        else:
+            held = [entry for key in target if (entry := entries.get(key, False))]
+        held = [e for e in held if e.started <= now and (e.is_copy or not only_copies)]
+        removed = {entry.key for entry in held if entries.discard(entry)}
+        if isinstance(target, Tags):
+            entries.fence()  # the memo holds prompts, and a hit that is under way would add one
+            entries.clear_memo()
         return removed
 
-    def _discard(self, held: list[Entry], mark: Mark) -> set[str]:
-        when, position = mark  # Mark.voids, spelled out since this may run on every entry
-        discard = self.shelf.discard
-        return {e.key for e in held if (e.since <= when or e.stamp < position) and discard(e)}
+    def make_way_for(self, entry: Entry) -> None:
+        """Drop the answer that an entry replaces, and keep out any that was asked for earlier."""
+        self.overtaken.own_replacements.record(
+            [entry.key], math.nextafter(entry.started, -math.inf)
+        )
+        self.drop(entry.key)
 
-    def _covered(self, target: Filter) -> list[Entry]:
-        if target == Filter():
-            return self.shelf.entries()
-        covers = functools.cache(lambda scope, model: target.covers(Filter.of(scope, model)))
-        return [entry for entry in self.shelf.entries() if covers(entry.scope, entry.model)]
+    def drop(self, key: str) -> None:
+        self.entries.fence()
+        if held := self.entries.get(key, False):
+            self.entries.discard(held)
+
+    def _covered(self, target: Tags) -> list[Entry]:
+        if target == EVERYTHING:
+            return self.entries.entries()
+        covers = functools.cache(lambda scope, model: target.covers(tags_of(scope, model)))
+        return [entry for entry in self.entries.entries() if covers(entry.scope, entry.model)]

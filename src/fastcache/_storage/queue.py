@@ -1,4 +1,4 @@
-"""The bounded queue of writes to Redis, and the loop that empties it."""
+"""The bounded queue of writes to a second tier."""
 
 import itertools
 import threading
@@ -6,35 +6,50 @@ import time
 from collections.abc import Callable
 
 from .._base.fork import ForkAware
-from .redis.writes import Write
+from .._core import Entry
+from .memory import Overtaken
+from .runners import Signal
 
 MAX_WRITES = 50_000
 MAX_BYTES = 128 * 1024 * 1024
 MAX_REMOVALS = 100_000
 _BATCH_WRITES, _BATCH_BYTES = 1000, 8 * 1024 * 1024
-_GATHER_SECONDS = 0.002  # a batch costs the same round trips as one write
+# A batch costs little more than one write. So a lone write goes at once, but batches that nobody
+# waits for keep this far apart.
+_SPACING_SECONDS = 0.01
 _RETRY_SECONDS = 0.25
 
-# Given writes and the leases to give up after them, it returns whether Redis took them all, or
-# None if old values may still be there.
-Send = Callable[[list[Write], list[str]], bool | None]
+
+class Write:
+    """With no entry it is a removal if it `replaces`, and else only ends a provider call."""
+
+    __slots__ = ("entry", "is_stored", "key", "replaces", "token", "waiters")
+
+    def __init__(
+        self, key: str, entry: Entry | None, token: bytes | None = None, replaces: bool = False
+    ) -> None:
+        self.key, self.entry, self.token = key, entry, token
+        self.replaces = replaces  # whether any old value must go, from every process
+        self.is_stored = False  # set by the tier
+        self.waiters: tuple[Signal[bool | Exception], ...] = ()  # told that, or what went wrong
 
 
 def _size(write: Write | None) -> int:
     return len(write.entry.body) if write and write.entry else 0
 
 
-class Queue(ForkAware):
-    """The last write to each key, in order.
+class WriteQueue(ForkAware):
+    """The last write to each key, in order. One thread takes a batch, sends it and settles it.
 
     A write that replaces a value is not forgotten when it fails or finds the queue full. It is
-    owed, as a removal of the old value, and tried again until Redis takes it.
+    owed, as a removal of the old value, and tried again until the tier takes it. Until then, the
+    old value counts as changing, so that this process does not read it back.
     """
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, overtaken: Overtaken) -> None:
         super().__init__()
-        self._send = send
-        self._stopping = self._stopped = False
+        self._overtaken = overtaken
+        self._is_stopping = self._was_stopping = self.is_stopped = False
         self.dropped = 0
         self.after_fork()
 
@@ -42,127 +57,139 @@ class Queue(ForkAware):
         """The parent sends what it queued."""
         self._changed = threading.Condition(self.lock)
         self._waiting: dict[str, Write] = {}
-        self._sending: dict[str, Write] = {}
-        self._owed: dict[str, Write] = {}
-        self._leases: dict[str, int] = {}  # each with the count of writes that must go first
-        self._bytes = self._taken = self._settled = self._flushing = 0
-        self._retry_at = 0.0
-        self._asleep = self._failed = False
+        self._owed: dict[str, None] = {}
+        self._sending = self._bytes = self._taken = self._settled = 0
+        self._hurry_until = 0  # up to this count of writes, somebody is waiting
+        self._send_at = self._retry_at = 0.0
+        self._is_idle = self._has_lost = False
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._sending) + len(self._owed)
-
-    def supersedes(self, key: str) -> bool:
-        """Whether what Redis holds under this key is about to be replaced."""
-        if not (self._waiting or self._sending or self._owed):
-            return False
-        with self.lock:
-            write = self._waiting.get(key) or self._sending.get(key) or self._owed.get(key)
-        return write is not None and write.replaces
+        return len(self._waiting) + self._sending + len(self._owed)
 
     def put(self, write: Write) -> bool:
-        """Return False if the queue is full."""
+        """Return False if the queue is full or has stopped. A write with a waiter always fits."""
         with self.lock:
-            old = self._waiting.get(write.key)
-            if old and not (write.entry or write.replaces):
-                return True  # the write that is waiting will cover the damaged value
-            if self._owed.pop(write.key, None) or (old and old.replaces):
-                write = write._replace(replaces=True)
+            if self.is_stopped:
+                return False
+            key, old = write.key, self._waiting.get(write.key)
+            if not (write.entry or write.replaces):
+                if old or key in self._owed:
+                    return True  # that one will end the call too
+            elif key in self._owed or (old and old.replaces):
+                self._owed.pop(key, None)
+                write.replaces = True
+            elif write.replaces:
+                self._overtaken.begin_change([key])
             size = self._bytes + _size(write) - _size(old)
             is_full = size > MAX_BYTES or (not old and len(self._waiting) >= MAX_WRITES)
-            if dropped := is_full and bool(self._waiting):
-                self.dropped += 1
-                self._failed = True
-                if old:
-                    self._waiting[write.key] = write.removal()
-                    self._bytes -= _size(old)
-                else:
-                    self._owe(write)
+            if is_dropped := is_full and bool(self._waiting) and not write.waiters:
+                self._drop(write, old)
             else:
-                self._waiting[write.key], self._bytes = write, size
-            self._wake()
-            return not dropped
+                self._waiting[key], self._bytes = write, size
+                if old:
+                    write.waiters += old.waiters
+            if write.waiters:
+                self._hurry()
+            elif self._is_idle:
+                self.wake()
+            return not is_dropped
 
-    def release(self, lease: str) -> None:
-        """Give up a lease once the writes before it have landed."""
+    def _drop(self, write: Write, old: Write | None) -> None:
+        self.dropped += write.entry is not None
+        self._has_lost |= write.entry is not None
+        if old and write.replaces:
+            self._bytes -= _size(old)
+            old.entry, old.replaces = None, True
+        elif write.replaces:
+            self._owe(write.key)
+
+    def _owe(self, key: str) -> None:
+        """The key is counted as changing once, and that passes to whatever now stands for it."""
+        if (later := self._waiting.get(key)) and not later.replaces:
+            later.replaces = True
+        elif later or key in self._owed or len(self._owed) >= MAX_REMOVALS:
+            self._overtaken.end_change([key])
+        else:
+            self._owed[key] = None
+
+    def _hurry(self) -> int:
+        self._hurry_until = self._taken + len(self._waiting)
+        self.wake()
+        return self._hurry_until
+
+    def wake(self) -> None:
         with self.lock:
-            self._leases[lease] = self._taken + len(self._waiting)
-            self._wake()
+            self._is_idle = False
+            self._changed.notify_all()
 
     def flush(self, timeout: float | None) -> bool:
         """Wait for what is queued now. False if a write has been lost since the last flush."""
         with self.lock:
-            goal = self._taken + len(self._waiting)
-            self._flushing += 1
-            self._changed.notify_all()
-            try:
-                done = self._changed.wait_for(
-                    lambda: self._stopped or self._settled >= goal, timeout
-                )
-            finally:
-                self._flushing -= 1
-            failed, self._failed = self._failed, False
-            return done and not failed and not self._owed
+            goal = self._hurry()
+            done = self._changed.wait_for(lambda: self.is_stopped or self._settled >= goal, timeout)
+            has_lost, self._has_lost = self._has_lost, False
+            return done and not has_lost and not self._owed
 
     def stop(self) -> None:
-        """Have `run` send what is left and return."""
+        """It stops once it is empty, or at the next failure."""
         with self.lock:
-            self._stopping, self._retry_at = True, 0.0
-            self._changed.notify_all()
+            self._is_stopping, self._retry_at = True, 0.0
+            self.wake()
 
-    def run(self) -> None:
-        while not self._stopped:
-            writes, leases = self._take()
-            was_stopping = self._stopping
-            outcome = self._send(writes, leases) if writes or leases else True
-            with self.lock:
-                self._sending, self._settled = {}, self._taken
-                self._failed |= bool(writes) and not outcome
-                if outcome is None:
-                    self._retry_at = 0.0 if self._stopping else time.monotonic() + _RETRY_SECONDS
-                    for write in writes:
-                        self._owe(write)
-                # When stopping, one failure is enough: the caller is not kept waiting for more.
-                if self._stopping and (
-                    not (self or self._leases) or (was_stopping and outcome is None)
-                ):
-                    self.dropped += len(self._waiting)
-                    self._stopped = True
-                self._changed.notify_all()
-
-    def _owe(self, write: Write) -> None:
-        if write.replaces and (later := self._waiting.get(write.key)):
-            self._waiting[write.key] = later._replace(replaces=True)
-        elif write.replaces and len(self._owed) < MAX_REMOVALS:
-            self._owed[write.key] = write.removal()
-
-    def _owes_now(self) -> bool:
-        return bool(self._owed) and time.monotonic() >= self._retry_at
-
-    def _wake(self) -> None:
-        if self._asleep:
-            self._asleep = False
-            self._changed.notify_all()
-
-    def _take(self) -> tuple[list[Write], list[str]]:
+    def take(self, seconds_to_chores: Callable[[], float]) -> list[Write]:
+        """The next batch. It is empty if the sender's other work has come due first."""
         with self.lock:
-            while not (self._waiting or self._leases or self._stopping or self._owes_now()):
-                self._asleep = True
-                self._changed.wait(self._retry_at - time.monotonic() if self._owed else None)
-            self._asleep = False
-            if not (self._flushing or self._stopping or self._leases or len(self) >= _BATCH_WRITES):
-                self._changed.wait(_GATHER_SECONDS)
-            if self._owes_now():
-                for key in list(itertools.islice(self._owed, _BATCH_WRITES)):
-                    self._sending[key] = self._owed.pop(key)
-            size = 0
-            for key in list(itertools.islice(self._waiting, _BATCH_WRITES)):
-                self._sending[key] = write = self._waiting.pop(key)
-                self._taken += 1
-                if (size := size + _size(write)) >= _BATCH_BYTES:
+            while not self._is_stopping:
+                now = time.monotonic()
+                wait = min(seconds_to_chores(), self._retry_at - now if self._owed else 1.0)
+                if self._waiting:
+                    is_urgent = (
+                        self._hurry_until > self._taken or len(self._waiting) >= _BATCH_WRITES
+                    )
+                    wait = 0 if is_urgent else min(wait, self._send_at - now)
+                if wait <= 0:
                     break
-            self._bytes -= size
-            leases = [lease for lease, after in self._leases.items() if after <= self._taken]
-            for lease in leases:
-                del self._leases[lease]
-            return list(self._sending.values()), leases
+                self._is_idle = not self._waiting
+                self._changed.wait(wait)
+            self._is_idle, now = False, time.monotonic()
+            if self._owed and now >= self._retry_at:  # alone, since a full tier takes only these
+                keys = list(itertools.islice(self._owed, _BATCH_WRITES))
+                batch = [Write(key, self._owed.pop(key), replaces=True) for key in keys]
+            else:
+                batch = self._take_waiting()
+            self._sending, self._was_stopping = len(batch), self._is_stopping
+            if batch:
+                self._send_at = now + _SPACING_SECONDS
+            return batch
+
+    def _take_waiting(self) -> list[Write]:
+        batch, size = [], 0
+        for key in list(itertools.islice(self._waiting, _BATCH_WRITES)):
+            batch.append(write := self._waiting.pop(key))
+            if (size := size + _size(write)) >= _BATCH_BYTES:
+                break
+        self._bytes -= size
+        self._taken += len(batch)
+        return batch
+
+    def settle(self, batch: list[Write], error: Exception | None) -> None:
+        replaced = [write.key for write in batch if write.replaces]
+        with self.lock:
+            self._sending, self._settled = 0, self._taken
+            if error:
+                has_entries = any(write.entry for write in batch)
+                self._has_lost |= has_entries
+                if replaced and not (has_entries or self._is_stopping):
+                    self._retry_at = time.monotonic() + _RETRY_SECONDS
+                for key in replaced:
+                    self._owe(key)
+            elif replaced:
+                self._overtaken.end_change(replaced)
+            if self._is_stopping and (not self or (error and self._was_stopping)):
+                self.is_stopped = True
+                self.dropped += sum(write.entry is not None for write in self._waiting.values())
+                batch = [*batch, *self._waiting.values()]
+            self._changed.notify_all()
+        for write in batch:
+            for waiter in write.waiters:
+                waiter.set_result(error or write.is_stored)

@@ -1,25 +1,26 @@
-"""Memory and Redis as one store of entries. DualCache and LLMCache, sync and async, share it."""
+"""Memory and a second tier as one store of entries. All four caches use it."""
 
-import math
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 from .._base import checks
-from .._base.fork import Counters
-from .._base.stats import Stats
+from .._base.errors import RedisUnavailable
+from .._base.stats import Counters, Stats
 from .._core import Entry
-from .journal import Mark, Target
-from .memory import Local
-
-if TYPE_CHECKING:
-    from .redis.tier import Remote
+from .memory import Memory
+from .queue import Write
+from .runners import Runner, Signal
+from .tags import Tags, Target, tags_of
+from .tier import NO_TOKEN, Intent, Miss, SecondTier
 
 Mode = Literal["memory", "dual", "redis"]
 
+_ERASED_IN_A_MOMENT = 4096  # entries that an event loop can go through without a noticeable stall
 
-class Tiers:
+
+class Store:
     def __init__(
         self,
         *,
@@ -42,77 +43,154 @@ class Tiers:
             raise ValueError("prefix must be a str that is not empty")
         if (timeout := checks.seconds("redis_timeout", redis_timeout)) > 3600:
             raise ValueError("redis_timeout must be at most 3600 seconds")
-        self.local = Local(
+        self.memory = Memory(
             checks.count("max_size", max_size),
             checks.count("max_bytes", max_bytes),
             checks.function("clock", clock),
             for_llm,
         )
-        self.shelf, self._for_llm = self.local.shelf, for_llm
+        self.entries = self.memory.entries
+        self._for_llm, self._uses_memory = for_llm, self.mode != "redis"
         self._counters = Counters[str]()
-        self.remote: Remote | None = None
+        self.tier: SecondTier | None = None
         if self.mode != "memory":
-            from .redis import tier as remote  # redis-py is slow to import
+            from .redis.tier import RedisTier  # redis-py is slow to import
 
-            self.remote = remote.Remote(
-                redis, prefix, timeout, self.local, self.mode == "dual", for_asyncio
-            )
-            weakref.finalize(self, self.remote.abandon).atexit = False
+            self.tier = RedisTier(redis, prefix, timeout, self.memory, for_asyncio)
+            weakref.finalize(self, self.tier.abandon).atexit = False
 
-    def write(self, entries: Sequence[Entry], replaces: bool) -> int:
-        """Return how many were stored. Only redis mode waits for Redis, or raises.
+    async def start_time(self, runner: Runner) -> float:
+        """The moment from which work that reads nothing first, such as a refresh, may count."""
+        if self.tier and not self.tier.is_ready:
+            await self.tier.become_ready(runner)
+        return time.perf_counter()
 
-        With `replaces`, other processes drop the values that they hold.
-        """
-        remote = self.remote
-        if replaces and self._for_llm:  # an answer that was asked for earlier must not land later
-            for entry in entries:
-                self.local.invalidate([entry.key], Mark(math.nextafter(entry.since, -math.inf)))
-        if remote and self.mode == "redis":
-            return remote.write(entries, replaces) if entries else 0
-        if remote and not remote.start():
-            return 0
-        stored = 0
-        for entry in entries:
-            kept = self.shelf.put(entry)
-            if remote and (kept or not self.local.journal.voids(entry)):
-                kept |= remote.write_later(entry, replaces)
-            stored += kept
-        return stored
+    async def read(
+        self,
+        runner: Runner,
+        keys: list[str],
+        scope: str | None,
+        model: str | None,
+        intent: Intent,
+        may_repeat: bool = True,
+    ) -> list[Entry | Miss]:
+        """Read from the second tier, and copy what it has into memory."""
+        tier, entries = self.tier, self.entries
+        if tier is None or not (tier.is_ready or await tier.become_ready(runner)):
+            return [NO_TOKEN] * len(keys)
+        started = time.perf_counter()
+        results: list[Any] = await tier.read(runner, keys, tags_of(scope, model), intent)
+        now, is_overtaken = entries.now(), False
+        for index, result in enumerate(results):
+            if type(result) is tuple:
+                body, age, left, tokens = result
+                copy = Entry(
+                    keys[index], body, now - age, now + left, started, True, tokens, scope, model
+                )
+                if (self._uses_memory and entries.put(copy, True)) or not self.memory.is_stale(
+                    copy
+                ):
+                    results[index] = copy
+                else:
+                    results[index], is_overtaken = NO_TOKEN, True
+        # An announcement arrived meanwhile. It may have been an old one, and the value good.
+        if is_overtaken and may_repeat:
+            return await self.read(runner, keys, scope, model, intent, False)
+        return results
 
-    def retire(self, key: str) -> None:
-        """Remove an entry everywhere, without waiting for Redis."""
-        self.local.invalidate([key], Mark(time.perf_counter()))
-        if self.remote and self.remote.start():
-            self.remote.remove_later(key, True)
+    async def write(self, runner: Runner, writes: list[Write]) -> int:
+        """Return how many entries were stored. Only redis mode waits for Redis, or raises."""
+        tier = self.tier
+        if tier is None:
+            return sum([self._put(write, None) for write in writes])
+        if self._uses_memory:
+            if not tier.start():
+                return 0
+            with tier.queue.lock:  # so that both tiers see two threads' writes in one order
+                return sum([self._put(write, tier) for write in writes])
+        if not (tier.is_ready or await tier.become_ready(runner)):
+            raise RedisUnavailable("the write did not reach Redis, which is unavailable")
+        signals = []
+        with tier.queue.lock:
+            for write in writes:
+                write.waiters = (signal := Signal[bool | Exception](),)
+                if self._put(write, tier):
+                    signals.append(signal)
+        for signal in reversed(signals):
+            await runner.wait(signal, None)
+            if isinstance(error := signal.result(), Exception):
+                raise RedisUnavailable(str(error))
+        return sum(signal.result() is True for signal in signals)
 
-    def invalidate(self, target: Target) -> int:
+    def _put(self, write: Write, tier: SecondTier | None) -> bool:
+        entry, memory = write.entry, self.memory
+        if entry and write.replaces and self._for_llm:
+            if memory.overtaken.own_replacements.names(entry):
+                return False  # an answer that was asked for later has replaced the old one already
+            memory.make_way_for(entry)
+        is_queued = False
+        if tier:
+            if entry and memory.is_stale(entry):
+                write.entry = None  # but what it was to replace must still go
+            is_queued = (write.entry is not None or write.replaces) and tier.queue.put(write)
+        if write.replaces and (tier or not entry):
+            # An entry takes the old value's place in one step, and a copy must not slip in after.
+            if write.entry:
+                self.entries.fence()
+            else:
+                memory.drop(write.key)
+        is_kept = self._uses_memory and write.entry is not None and self.entries.put(write.entry)
+        return is_kept or (is_queued and write.entry is not None)
+
+    def end_call(self, key: str, may_be_marked: bool) -> None:
+        """Undo `tier.calls.begin`. Other processes stop waiting once earlier writes have landed."""
+        if self.tier and self.tier.calls.end(key) and may_be_marked:
+            self.tier.queue.put(Write(key, None))
+
+    async def erase(self, runner: Runner, target: Target) -> int:
         """Remove entries from both tiers and every process, and return how many."""
-        mark = Mark(time.perf_counter())
-        removed = self.local.invalidate(target, mark)
-        try:
-            if self.remote:
-                removed |= self.remote.invalidate(target, mark)
-        finally:
-            self._counters.add("deletions", len(removed))
-        return len(removed)
+        tier, overtaken, removed = self.tier, self.memory.overtaken, set[str]()
+        is_scan = isinstance(target, Tags)
+        if tier:
+            overtaken.begin_change(target)
+        if is_quick := not is_scan or self.entries.stats()["entries"] <= _ERASED_IN_A_MOMENT:
+            removed = self.memory.invalidate(target)
 
-    def flush(self, timeout: float | None = None) -> bool:
-        return self.remote is None or self.remote.queue.flush(timeout)
+        def the_rest() -> int:
+            try:
+                if not is_quick:
+                    removed.update(self.memory.invalidate(target))
+                if tier:
+                    removed.update(tier.erase(target))
+            finally:
+                if tier:
+                    overtaken.end_change(target)
+                self._counters.add("deletions", len(removed))
+            return len(removed)
 
-    def health(self) -> Stats:
-        redis = self.remote.health() if self.remote else None
+        if tier is None and is_quick:
+            return the_rest()
+        # A scan gets a thread of its own, so that nothing queues behind it.
+        return await runner.offload(the_rest, tier.workers if tier and not is_scan else None)
+
+    async def flush(self, runner: Runner, timeout: float | None) -> bool:
+        if (tier := self.tier) is None:
+            return True
+        return await runner.offload(lambda: tier.queue.flush(timeout))
+
+    async def health(self, runner: Runner) -> Stats:
+        redis = await runner.offload(self.tier.health) if self.tier else None
         return {"ok": redis is None or redis["ok"], "mode": self.mode, "redis": redis}
 
     def stats(self) -> Stats:
-        return self.shelf.stats() | {
+        return self.entries.stats() | {
             "deletions": self._counters["deletions"],
-            "redis": self.remote and self.remote.stats(),
+            "redis": self.tier and self.tier.stats(),
         }
 
-    def close(self) -> None:
-        if self.remote:
-            self.remote.close()
-        self.shelf.forget_requests()
-        for entry in self.shelf.entries():
-            self.shelf.discard(entry)
+    async def close(self, runner: Runner) -> None:
+        if self.tier:
+            await self.tier.close(runner)
+        self.entries.clear_memo()
+        for entry in self.entries.entries():
+            self.entries.discard(entry)

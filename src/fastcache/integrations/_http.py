@@ -1,17 +1,15 @@
 """The HTTP rules that the middleware and the transports share."""
 
 import json
-import logging
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._apis import APIS
 from .._apis.api import Kind
 from .._caches.exchange import Exchange
+from .._caches.service import Service
 from .._core import Lookup
 from ._freshness import Header, directives, seconds
-
-log = logging.getLogger("fastcache")
 
 # They describe the bytes of one answer, and not those of an answer that was put together.
 _OF_THE_BODY = (
@@ -26,11 +24,6 @@ _JSON, _EVENTS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
 )
 _HIT = b"cache-status", b"fastcache; hit"
-
-
-def report(what: str, error: BaseException) -> None:
-    """The message is left out, since it may quote a prompt or a credential."""
-    log.warning("%s raised %s; the request goes on uncached", what, type(error).__name__)
 
 
 def kind_of(path: str) -> Kind | None:
@@ -59,24 +52,29 @@ class Route(NamedTuple):
         return Route(kind, vary, b"no-store" in asked, b"no-cache" in asked, max_age)
 
 
-def hit_headers(found: Lookup, body: bytes) -> list[Header]:
+def hit_headers(found: Lookup, service: Service) -> list[Header]:
     """No header of the first response is stored, so none can be replayed."""
-    return [
+    entry: Any = found.entry
+    headers = [
         _EVENTS if found.stream else _JSON,
-        (b"content-length", b"%d" % len(body)),
+        (b"content-length", b"%d" % len(entry.body)),
         (b"age", b"%d" % (found.age or 0)),
         _HIT,
     ]
+    # An entry that was given a shorter life than usual must not get a longer one in another cache.
+    if (life := entry.deadline - entry.created) < service.ttls[found.kind] * 0.99:
+        headers.append((b"cache-control", b"private, max-age=%d" % life))
+    return headers
 
 
 def bypass_status(reason: str) -> Header:
     return b"cache-status", b"fastcache; fwd=bypass; detail=" + reason.encode()
 
 
-def forward_status(exchange: Exchange, route: Route) -> Header:
-    if exchange.found.reason:
-        return bypass_status(exchange.found.reason)
-    why = b"request" if route.refresh else b"partial" if exchange.is_partial else b"miss"
+def forward_status(exchange: Exchange) -> Header:
+    if exchange.found.reason or exchange.has_failed:
+        return bypass_status(exchange.found.reason or "error")
+    why = b"request" if exchange.refresh else b"partial" if exchange.is_partial else b"miss"
     return b"cache-status", b"fastcache; fwd=" + why
 
 

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from .._base.constants import MAX_BYTES, MAX_RECORDED_BYTES
 from .._base.fork import ForkAware
-from .._caches.batch import Batch
-from .._caches.exchange import Exchange
+from .._caches.exchange import Exchange, report
 from ._freshness import Header, field, lifetime
-from ._http import report
 
 Decoder = Callable[[list[bytes], bytes], Iterable[bytes]]  # of chunks, given their coding
 
@@ -75,6 +73,9 @@ class Recording:
         self._exchange, self._decode = exchange, decode
         self._coding = field(headers, b"content-encoding")
         exchange.limit_lifetime(lifetime(headers, exchange.found.stream))
+        content_type = field(headers, b"content-type")
+        if b"event-stream" in content_type or b"ndjson" in content_type:
+            exchange.may_store &= exchange.found.stream  # or it would be held back for nothing
         # The client must not see the answer to a reduced request, only what it adds up to.
         self.must_merge = status == 200 and exchange.is_reduced
         self.is_open = self.must_merge or (
@@ -97,14 +98,13 @@ class Recording:
         exchange = self._exchange
         try:
             body = self._plain_body() if self.is_open else None
-            if body is not None and await exchange.finish(body, None):
+            if body is not None and await exchange.finish(body):
                 return exchange.found.body
         except Exception as error:
             report("storing", error)
         finally:
             self.abandon()
-        if isinstance(exchange, Batch):
-            exchange.ask_for_all()
+        exchange.ask_for_all()
         return None
 
     def _plain_body(self) -> bytes | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from .._storage.runners import finish
+from .._storage.runners import run_blocking
 from ._recording import Recording
 
 
@@ -60,10 +60,10 @@ class BlockingRelay(Relay):
         self._source.close()
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(lambda: finish(self.pull()), None)
+        return iter(lambda: run_blocking(self.pull()), None)
 
     def close(self) -> None:
-        finish(self.aclose())
+        run_blocking(self.aclose())
 
 
 class AsyncRelay(Relay):

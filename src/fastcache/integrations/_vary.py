@@ -37,3 +37,7 @@ class LearnedHeaders(dict[str, frozenset[bytes]]):
             if name in names:
                 values[name.decode("latin-1")].append(value.decode("latin-1"))
         return {"headers": values, "route": vary}
+
+    def header_for(self, path: str) -> list[Header]:
+        """For a hit, so that a cache in front of this one keeps the answers apart too."""
+        return [(b"vary", b", ".join(sorted(names)))] if (names := self.get(path)) else []

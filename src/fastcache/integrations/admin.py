@@ -1,6 +1,7 @@
 """An ASGI app to mount beside a gateway: GET /status, POST /clear and POST /purge."""
 
 import json
+import logging
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any
@@ -9,9 +10,11 @@ from urllib.parse import parse_qsl
 from .._base.errors import RedisUnavailable
 from .._caches.llm import AsyncLLMCache
 from ._asgi_io import AsgiScope, Receive, Send, read_body, respond
-from ._http import log, with_body
+from ._http import with_body
 
 __all__ = ["AdminApp"]
+
+log = logging.getLogger("fastcache")
 
 _METHODS = {"status": "GET", "clear": "POST", "purge": "POST"}
 

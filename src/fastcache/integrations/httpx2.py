@@ -4,27 +4,19 @@ import functools
 import hashlib
 import uuid
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx2
 
 from .._apis.scopes import Scope, scope_of
-from .._caches.exchange import Exchange
+from .._caches.batch import exchange_for
+from .._caches.exchange import Exchange, report
 from .._caches.llm import AsyncLLMCache, LLMCache
-from .._caches.service import BaseLLMCache
+from .._caches.llm_base import BaseLLMCache, service_of
 from .._core import Lookup
-from .._storage.runners import finish
+from .._storage.runners import ASYNC, BLOCKING, Runner, run_blocking
 from ._freshness import Header, varies_on
-from ._http import (
-    Route,
-    bypass_status,
-    forward_status,
-    hit_headers,
-    kind_of,
-    lower_case,
-    report,
-    with_body,
-)
+from ._http import Route, bypass_status, forward_status, hit_headers, kind_of, lower_case, with_body
 from ._recording import Recording
 from ._relay import AsyncRelay, BlockingRelay, Relay
 
@@ -73,20 +65,11 @@ def _decode(chunks: list[bytes], coding: bytes) -> Iterator[bytes]:
     return httpx2.Response(200, headers=headers, content=iter(chunks)).iter_bytes()
 
 
-def _answer(found: Lookup) -> httpx2.Response:
-    body = found.body or b""
-    return httpx2.Response(200, headers=hit_headers(found, body), stream=httpx2.ByteStream(body))
-
-
-class _Pending(NamedTuple):
-    exchange: Exchange
-    route: Route
-
-
 class _Transport:
     """Every decision, for both transports."""
 
     _relay: type[Relay]
+    _runner: Runner
 
     def __init__(self, cache: BaseLLMCache, upstream: Any, scope: Scope | None) -> None:
         if scope is not None:
@@ -95,13 +78,13 @@ class _Transport:
             raise ValueError("upstream adds credentials that the cache cannot see, so give a scope")
         # Without credentials in sight, they may be in a certificate or a proxy: share with nobody.
         self._private_scope = f"transport:{uuid.uuid4()}"
-        self._cache, self._upstream, self._scope = cache, upstream, scope
+        self._service, self._upstream, self._scope = service_of(cache), upstream, scope
         self._route = functools.lru_cache(256)(_route)
 
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
         raise NotImplementedError
 
-    def _look(self, request: httpx2.Request) -> httpx2.Response | _Pending | str | None:
+    def _look(self, request: httpx2.Request) -> httpx2.Response | Exchange | str | None:
         """A hit, or the way on from a miss, or why it goes uncached. None if it is not ours."""
         if request.method != "POST":
             return None
@@ -114,42 +97,41 @@ class _Transport:
         kind, vary, bypass, refresh, max_age = route
         try:
             body, scope = request.read(), self._scope or credentials or self._private_scope
-            found = self._cache._probe(kind, body, scope, vary, bypass, refresh, max_age, None)
-            if not found._has_prompt:
+            service = self._service
+            found = service.engine.probe(kind, body, scope, vary, bypass, refresh, max_age)
+            if not found.has_prompt:
                 return None
             if found.hit:
-                return _answer(self._cache._count(found))
-            return _Pending(self._cache._exchange(found, body, vary, refresh, max_age), route)
+                return self._answer(service.engine.count(found))
+            return exchange_for(service, self._runner, found, body, vary, refresh, max_age)
         except Exception as error:
             report("the lookup", error)
             return "error"
 
-    async def _complete(
-        self, request: httpx2.Request, way: _Pending | str | None
-    ) -> httpx2.Response:
-        if isinstance(way, _Pending):
-            with way.exchange as exchange:  # a stream, which outlives this, has no waiters
-                try:
-                    await exchange.begin(request.extensions.get("timeout", {}).get("read"))
-                except Exception as error:
-                    report("the lookup", error)
-                else:
-                    exchange.count()
-                    response = _answer(exchange.found) if exchange.found.hit else None
-                    while response is None:
-                        response = await self._forward(request, *way)
-                    return response
-            way = "error"
-        response = await self._send(request)
-        return (
-            response
-            if way is None
-            else _like(response, [*response.headers.raw, bypass_status(way)], response.stream)
-        )
+    def _answer(self, hit: Lookup) -> httpx2.Response:
+        headers = hit_headers(hit, self._service)
+        return httpx2.Response(200, headers=headers, stream=httpx2.ByteStream(hit.body or b""))
 
-    async def _forward(
-        self, request: httpx2.Request, exchange: Exchange, route: Route
-    ) -> httpx2.Response | None:
+    async def _complete(
+        self, request: httpx2.Request, way: Exchange | str | None
+    ) -> httpx2.Response:
+        if not isinstance(way, Exchange):
+            passed = await self._send(request)
+            if way is None:
+                return passed
+            return _like(passed, [*passed.headers.raw, bypass_status(way)], passed.stream)
+        response = None
+
+        async def send(exchange: Exchange) -> bool:
+            nonlocal response
+            response = await self._forward(request, exchange)
+            return response is not None
+
+        # A stream outlives this, and has no waiters.
+        await way.run(send, max_wait=request.extensions.get("timeout", {}).get("read"))
+        return response or self._answer(way.found)
+
+    async def _forward(self, request: httpx2.Request, exchange: Exchange) -> httpx2.Response | None:
         """None if the answer to a reduced batch was of no use."""
         if exchange.is_reduced:
             headers = with_body(request.headers.raw, exchange.request)
@@ -161,7 +143,7 @@ class _Transport:
                 extensions=request.extensions,
             )
         response = await self._send(request)
-        headers = [*response.headers.raw, forward_status(exchange, route)]
+        headers = [*response.headers.raw, forward_status(exchange)]
         lowered = lower_case(headers)
         exchange.may_store &= varies_on(lowered).isdisjoint(self._unkeyed(request))
         recording = Recording(exchange, response.status_code, lowered, _decode)
@@ -200,7 +182,7 @@ class CacheTransport(_Transport, httpx2.BaseTransport):
     proxies. Entries are scoped by a digest of the credentials, or by `scope` where those rotate.
     """
 
-    _relay = BlockingRelay
+    _relay, _runner = BlockingRelay, BLOCKING
 
     def __init__(
         self,
@@ -215,7 +197,9 @@ class CacheTransport(_Transport, httpx2.BaseTransport):
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         way = self._look(request)
-        return way if isinstance(way, httpx2.Response) else finish(self._complete(request, way))
+        return (
+            way if isinstance(way, httpx2.Response) else run_blocking(self._complete(request, way))
+        )
 
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
         upstream: httpx2.Client | httpx2.BaseTransport = self._upstream
@@ -230,7 +214,7 @@ class CacheTransport(_Transport, httpx2.BaseTransport):
 class AsyncCacheTransport(_Transport, httpx2.AsyncBaseTransport):
     """CacheTransport for the async clients."""
 
-    _relay = AsyncRelay
+    _relay, _runner = AsyncRelay, ASYNC
 
     def __init__(
         self,

@@ -1,6 +1,5 @@
 """The memory tier of DualCache and LLMCache."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,29 +14,29 @@ class Entry:
 
     key: str
     body: bytes
-    created: float  # this and the deadline are on the shelf's clock
+    created: float  # this and the deadline are on the map's clock
     deadline: float
-    since: float  # perf_counter() when the lookup or read that led to it began
-    stamp: float = math.inf  # if read from Redis: the last invalidation that its writer knew of
+    started: float  # perf_counter() when the lookup or read that led to it began
+    is_copy: bool = False  # whether it was read from the second tier
     tokens: int = 0
     scope: str | None = None
     model: str | None = None
     usage: bytes | None = None  # as JSON, kept once it has been dug out of a stream
 
 
-class Shelf:
-    """Entries by key. `voids(entry)` says whether an invalidation has overtaken an entry."""
+class EntryMap:
+    """Entries by key. `is_stale(entry)` says whether an invalidation has overtaken an entry."""
 
     def __init__(
         self,
         max_size: int,
         max_bytes: int,
         clock: Callable[[], float] | None,
-        voids: Callable[[Entry], bool],
+        is_stale: Callable[[Entry], bool],
         for_llm: bool,
     ) -> None:
         self._map = Map(max_bytes, *[max_size] * (1 + for_llm))
-        self._voids = voids
+        self._is_stale = is_stale
         self.now = time.perf_counter if clock is None else clock
 
     def _table(self, key: str) -> Table:
@@ -48,20 +47,20 @@ class Shelf:
         return item.value if item else None
 
     def put(self, entry: Entry, only_if_absent: bool = False) -> bool:
-        """Store the entry unless it is void or too large."""
+        """Store the entry unless it is stale or too large."""
         texts = (entry.body, entry.key, entry.scope or "", entry.model or "")
         size = ENTRY_OVERHEAD + sum(map(len, texts)) + len(entry.body) // SLACK_SHARE
         item = Item(entry.key, entry, entry.deadline, size, max(entry.tokens, 1))
         stored = None
         while stored is None:
             fence = self._map.fence
-            if self._voids(entry):
+            if self._is_stale(entry):
                 return False
             stored = self._map.put(self._table(entry.key), item, self.now(), only_if_absent, fence)
         return stored
 
     def fence(self) -> None:
-        """Make each `put` that is under way ask `voids` again."""
+        """Make each `put` that is under way ask `is_stale` again."""
         self._map.move_fence()
 
     def discard(self, entry: Entry) -> bool:
@@ -71,7 +70,7 @@ class Shelf:
     def entries(self) -> list[Entry]:
         return self._map.values()
 
-    def forget_requests(self) -> None:
+    def clear_memo(self) -> None:
         """Empty the memo, which only the compiled core has."""
 
     def stats(self) -> dict[str, int]:

@@ -1,9 +1,10 @@
 """Plan, what a request alone decides, and Lookup, the result that callers see."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..._apis import answers as _answers
+from ..._apis import answers
 from ..._apis.api import Kind
 from .entries import Entry
 
@@ -21,9 +22,22 @@ class Plan(NamedTuple):
 
 
 class Lookup:
-    """The result of `lookup` or `fetch`."""
+    """The result of `lookup` or `fetch`.
 
-    def __init__(self, plan: Plan, reason: str | None, since: float) -> None:
+    Attributes:
+        hit, status: a bool; "hit", "miss" or "bypass".
+        reason, detail: why it was a bypass; for "invalid" and "too_large", the cause in words.
+        body: the answer's bytes, if there is one yet. `json()` parses it.
+        response: what `call` returned in `fetch`.
+        tier, age: on a hit, "memory" or "redis", and the seconds since it was stored.
+        key, digest: the key, and 12 digits of it that are safe to log.
+        kind, model, stream: of the request.
+        usage, cached_usage: the answer's usage object, and the part that came from the cache.
+
+    Any other member is the cache's own, and may change.
+    """
+
+    def __init__(self, plan: Plan, reason: str | None, started: float) -> None:
         self.kind, self.model, self.stream = plan.kind, plan.model, plan.stream
         self.reason, self.detail = reason, plan.detail
         self.key = None if reason else plan.key
@@ -31,12 +45,18 @@ class Lookup:
         self.body: bytes | None = None
         self.age: float | None = None
         self.response: Any = None
-        self._scope, self._has_prompt = plan.scope, plan.has_prompt
-        self._asks_for_json = plan.asks_for_json
-        self._entry: Entry | None = None
         self._cached_usage: dict[str, Any] | None = None
-        self._since = since  # when the search began: a later invalidation voids its answer
-        self._replaces = False  # whether its answer supersedes one that others may hold
+
+        self.scope, self.has_prompt, self.asks_for_json = (
+            plan.scope,
+            plan.has_prompt,
+            plan.asks_for_json,
+        )
+        self.entry: Entry | None = None  # on a hit
+        self.started = started  # perf_counter(): an invalidation after this makes its answer stale
+        self.replaces = False  # whether its answer supersedes one that others may hold
+        self.token: bytes | None = None  # which lets its answer into the second tier
+        self.parts: Sequence[str] = ()  # for a batch of embeddings, its inputs' keys
 
     @property
     def hit(self) -> bool:
@@ -52,7 +72,7 @@ class Lookup:
 
     @property
     def usage(self) -> dict[str, Any] | None:
-        return _answers.usage_of(self)
+        return answers.usage_of(self)
 
     @property
     def cached_usage(self) -> dict[str, Any] | None:
@@ -60,21 +80,21 @@ class Lookup:
 
     def json(self) -> Any:
         """Parse the body into a fresh object."""
-        return _answers.json_of(self)
+        return answers.json_of(self)
 
     def __repr__(self) -> str:
-        return _answers.describe(self)
+        return answers.describe(self)
 
-    def _hit(self, entry: Entry, from_redis: bool, now: float) -> "Lookup":
+    def as_hit(self, entry: Entry, from_second_tier: bool, now: float) -> "Lookup":
         found = copy.copy(self)
-        found.tier = "redis" if from_redis else "memory"
+        found.tier = "redis" if from_second_tier else "memory"
         found.body, found.age = entry.body, max(now - entry.created, 0.0)
-        found._entry, found._replaces = entry, True
+        found.entry, found.replaces = entry, True
         return found
 
-    def _answered(
+    def as_answered(
         self, body: bytes | None, response: object, cached_usage: dict[str, Any] | None
     ) -> "Lookup":
         found = copy.copy(self)
-        found.body, found.response, found._cached_usage = body, response, cached_usage
+        vars(found).update(body=body, response=response, _cached_usage=cached_usage)
         return found

@@ -2,7 +2,8 @@
 
 import re
 
-from ..._apis.patterns import Op, Pattern
+from ..._apis.patterns import Pattern
+from ..._base.constants import Op
 from .tree import Integer, Members, Tree, read
 
 

@@ -74,5 +74,5 @@ class MemoryCache:
     def __contains__(self, key: str) -> bool:
         return self._map.get(self._table, checks.key(key), self._now(), False) is not None
 
-    def _check(self) -> None:
+    def check_invariants(self) -> None:
         self._map.check()

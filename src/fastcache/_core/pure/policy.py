@@ -1,25 +1,22 @@
-"""What an entry is worth keeping. ext/policy.pyx explains the method."""
+"""What an entry is worth keeping. ext/map/policy.pyx explains the method."""
 
 import math
 from itertools import pairwise
 
-MAX_USES = 9
-_AGES = 128
-_GROUP_OF = (0, 0, 1, 2, 2, 3, 3, 3, 3, 4)
-_PRIOR_RATE = 0.2
-_MEMORY = 16
-_STEPS = list(pairwise(math.ceil((1 + n % 4 / 4) * 2 ** (n // 4)) for n in range(_AGES + 1)))
+from ..._base.constants import AGES, GROUPS, LEAST_TURNOVER, PRIOR_RATE, TURNOVERS_REMEMBERED
+
+_STEPS = list(pairwise(math.ceil((1 + n % 4 / 4) * 2 ** (n // 4)) for n in range(AGES + 1)))
 
 
 def _cell(uses: int, idle: int) -> int:
     fraction, exponent = math.frexp(idle)
-    return _GROUP_OF[uses] * _AGES + min(4 * (exponent - 2) + int(8 * fraction), _AGES - 1)
+    return (uses - 1).bit_length() * AGES + min(4 * (exponent - 2) + int(8 * fraction), AGES - 1)
 
 
 class Policy:
     def __init__(self) -> None:
         self.densities: list[float] = [
-            _PRIOR_RATE * g * 2 / (a + b) for g in range(1, 6) for a, b in _STEPS
+            PRIOR_RATE * g * 2 / (a + b) for g in range(1, GROUPS + 1) for a, b in _STEPS
         ]
         self.hits = [0.0] * len(self.densities)
         self.exposure = [0.0] * len(self.densities)
@@ -34,23 +31,25 @@ class Policy:
     def note_exposure(self, uses: int, idle: int, ticks: int) -> None:
         cell = _cell(uses, idle)
         self.exposure[cell] += ticks
-        self.oldest = max(self.oldest, cell % _AGES)
+        self.oldest = max(self.oldest, cell % AGES)
 
     def revise(self, tick: int, entries: int) -> None:
-        for group in range(5):
-            self._revise_group(group, min(self.oldest + 2, _AGES))
-        fade = math.exp((self.revised - tick) / (_MEMORY * max(entries, 500)))
+        for group in range(GROUPS):
+            self._revise_group(group, min(self.oldest + 2, AGES))
+        fade = math.exp(
+            (self.revised - tick) / (TURNOVERS_REMEMBERED * max(entries, LEAST_TURNOVER))
+        )
         self.hits = [hits * fade for hits in self.hits]
         self.exposure = [ticks * fade for ticks in self.exposure]
         self.revised = tick
 
     def _revise_group(self, group: int, ages: int) -> None:
-        first = group * _AGES
+        first = group * AGES
         later: list[tuple[float, float, float]] = []
         for age in reversed(range(ages)):
             start, end = _STEPS[age]
             near = (first + max(age - 1, 0), first + age, first + min(age + 1, ages - 1))
-            prior = (start + end) / 2 / (_PRIOR_RATE * (group + 1))
+            prior = (start + end) / 2 / (PRIOR_RATE * (group + 1))
             rate = (sum(self.hits[n] for n in near) + 1) / (
                 sum(self.exposure[n] for n in near) + prior
             )

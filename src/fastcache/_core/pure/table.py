@@ -1,4 +1,4 @@
-"""The TTL map with sampled eviction, as one shard. ext/table.pyx explains the design."""
+"""The TTL map with sampled eviction, as one shard. ext/map/table.pyx explains the design."""
 
 import collections
 import functools
@@ -8,13 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
-from .policy import MAX_USES, Policy
+from ..._base.constants import MAX_USES, SAMPLE, SWEPT_PER_WRITE, TINY
+from .policy import Policy
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_SAMPLE = 16
-_TINY = 64
 
 _lock = threading.RLock()
 _busy = False
@@ -142,7 +140,7 @@ class Map:
             table.items.append(item)
             self._account(table, item.size)
         table.counters["writes"] += 1
-        for _ in range(0 if evicted else 2):
+        for _ in range(0 if evicted else SWEPT_PER_WRITE):
             count = len(table.items)
             table.sweep_at = (table.sweep_at if 0 < table.sweep_at <= count else count) - 1
             if (swept := table.items[table.sweep_at]).deadline <= now and swept is not item:
@@ -194,8 +192,8 @@ class Map:
 
     def _touch(self, table: Table, item: Item) -> None:
         table.policy.note_hit(item.uses, table.tick - item.used + 1)
-        if item.used != table.tick and len(table.items) <= _TINY:
-            table.tick += table.max_count <= _TINY or self.bytes > self.max_bytes // 8
+        if item.used != table.tick and len(table.items) <= TINY:
+            table.tick += table.max_count <= TINY or self.bytes > self.max_bytes // 8
         item.used, item.uses = table.tick, min(item.uses + 1, MAX_USES)
 
     def _learn(self, table: Table, item: Item) -> None:
@@ -225,7 +223,7 @@ class Map:
 
     def _evict(self, table: Table, now: float, by_size: bool) -> None:
         count = len(table.items)
-        wanted = count if count <= _TINY else _SAMPLE
+        wanted = count if count <= TINY else SAMPLE
         sample = table.items[table.hand : table.hand + wanted]
         table.hand = table.hand + wanted if len(sample) == wanted else wanted - len(sample)
         sample += table.items[: wanted - len(sample)]
@@ -234,7 +232,7 @@ class Map:
             if item.deadline <= now:
                 return -1
             idle = table.tick - item.used + 1
-            density = 1 / idle if count <= _TINY else table.policy.density(item.uses, idle)
+            density = 1 / idle if count <= TINY else table.policy.density(item.uses, idle)
             return item.cost * density / (item.size + 1e-3 if by_size else 1)
 
         victim = min(sample, key=worth)

@@ -4,7 +4,7 @@ import logging
 import time
 
 from ..._base.fork import ForkAware
-from .client import Refusal
+from .client import Refusal, describe
 
 log = logging.getLogger("fastcache")
 
@@ -12,14 +12,8 @@ _FAILURES_TO_OPEN = 3
 _CALM_SECONDS = 1.0  # until a success wipes the slate: one dead node of three must open it too
 
 
-def describe(error: BaseException) -> str:
-    """Never the message, which may quote a command and so an answer or a password."""
-    code = getattr(error, "status_code", None)
-    return type(error).__name__ + (f" {code}" if isinstance(code, str) and code.isupper() else "")
-
-
 class Breaker(ForkAware):
-    """Failures open it. Only the listener's probe closes it, so no caller pays for a trial."""
+    """Failures open it. Only a background probe closes it, so no caller pays for a trial."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,9 +35,6 @@ class Breaker(ForkAware):
     def succeeded(self) -> None:
         if time.monotonic() - self._failed_at > _CALM_SECONDS:
             self.failures = 0
-
-    def is_steady(self) -> bool:
-        return not self.is_open and time.monotonic() - self._failed_at > _CALM_SECONDS
 
     def close(self) -> None:
         with self.lock:

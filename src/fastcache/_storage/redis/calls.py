@@ -1,72 +1,85 @@
-"""Which process calls the provider for a key. A lease is short and renewed, so a dead holder's ends."""
+"""This process's provider calls, and those of others that it waits for. One script tends both."""
 
-import secrets
+import collections
 import time
+from collections.abc import Callable
 
 from ..._base.fork import ForkAware
-from .client import Link
+from ..runners import Signal
+from . import scripts
+from .client import Client
 from .envelope import Namespace
+from .server import Server
 
-_LIFETIME_MS = 2000
-_RENEW_SECONDS = 0.4
-
-_TAKE = """
-redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])
-return redis.call('GET', KEYS[1])
-"""
+_RENEW_SECONDS = scripts.LEASE_MS / 4000
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.004, 0.05
 
 
-class Leases(ForkAware):
-    """A lease is named by a token: something random, a space, and the key."""
-
-    def __init__(self, names: Namespace) -> None:
+class RedisCalls(ForkAware):
+    def __init__(self, server: Server, names: Namespace, wake: Callable[[], None]) -> None:
         super().__init__()
-        self._names = names
-        self._renewed = 0.0
+        self._server, self._names, self._wake = server, names, wake
+        self._renew_at = self._poll_at = 0.0
+        self._pause = _FIRST_POLL_SECONDS
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._wanted: dict[str, float] = {}  # with the time at which waiting for it ends
-        self._held: set[str] = set()
+        self.active = collections.Counter[str]()  # requests that call for a key, or wait to
+        self._watched: dict[str, Signal[bool]] = {}
 
-    def _name(self, token: str) -> bytes:
-        return self._names.lease(token.partition(" ")[2])
-
-    def expect(self, key: str, deadline: float) -> str:
-        token = f"{secrets.token_hex(8)} {key}"
-        self._wanted[token] = deadline
-        return token
-
-    def take(self, link: Link, token: str) -> str:
-        """Take the lease if it is free, and return its holder's token."""
-        holder: str = link.call("EVAL", _TAKE, 1, self._name(token), token, _LIFETIME_MS).decode()
-        return holder
-
-    def is_wanted(self, token: str) -> bool:
-        return token in self._wanted
-
-    def hold(self, token: str) -> bool:
-        """Start renewing a lease. False if its request has gone on without it meanwhile."""
+    def begin(self, key: str) -> None:
         with self.lock:
-            if token in self._wanted:
-                self._held.add(token)
-            return token in self._held
+            self.active[key] = self.active.get(key, 0) + 1
 
-    def forget(self, token: str) -> bool:
-        """Stop renewing a lease, and return whether it is held."""
+    def end(self, key: str) -> bool:
         with self.lock:
-            self._wanted.pop(token, None)
-            was_held = token in self._held
-            self._held.discard(token)
-        return was_held
+            if left := self.active.pop(key, 1) - 1:
+                self.active[key] = left
+            else:
+                self._watched.pop(key, None)
+        return not left
 
-    def release(self, link: Link, tokens: list[str]) -> None:
-        """Unchecked: if a lease had lapsed and passed on, the cost is one needless call."""
-        link.pipeline([("UNLINK", self._name(token)) for token in tokens])
+    def watch(self, key: str) -> Signal[bool]:
+        with self.lock:
+            if (signal := self._watched.get(key)) is None:
+                if not self._watched:
+                    self._pause = _FIRST_POLL_SECONDS
+                    self._poll_at = time.monotonic() + self._pause
+                signal = self._watched[key] = Signal()
+        self._wake()
+        return signal
 
-    def renew(self, link: Link) -> None:
-        if (now := time.monotonic()) - self._renewed >= _RENEW_SECONDS:
-            self._renewed = now
+    def seconds_to_chores(self) -> float:
+        due = min(self._renew_at, self._poll_at) if self._watched else self._renew_at
+        return due - time.monotonic()
+
+    def tend(self, client: Client | None) -> None:
+        """Renew and poll, if either is due. Without a client, or if it fails, nobody waits on."""
+        if client and self.seconds_to_chores() > 0:
+            return
+        with self.lock:
+            if renews := time.monotonic() >= self._renew_at:
+                self._renew_at = time.monotonic() + _RENEW_SECONDS
+            keys, watched = (
+                list(self.active.copy() if renews else self._watched),
+                self._watched.copy(),
+            )
+        still_calling: set[str] = set()
+        try:
+            if client and keys:
+                names, letter = list(map(self._names.name, keys)), b"R" if renews else b"-"
+                records = [self._names.owner(name) + letter for name in names]
+                replies = client.each(lambda: self._server.script(scripts.RENEW, names, records))
+                still_calling = {key for key, reply in zip(keys, replies, strict=True) if reply}
+        finally:
             with self.lock:
-                tokens = [token for token in self._held if now < self._wanted[token]]
-            link.pipeline([("PEXPIRE", self._name(token), _LIFETIME_MS) for token in tokens])
+                self._pause = min(2 * self._pause, _LAST_POLL_SECONDS)
+                self._poll_at = time.monotonic() + self._pause
+                ended = [
+                    key
+                    for key in watched.keys() - still_calling
+                    if self._watched.get(key) is watched[key]
+                ]
+                signals = [self._watched.pop(key) for key in ended]
+            for signal in signals:
+                signal.set_result(True)

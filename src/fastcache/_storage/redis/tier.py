@@ -1,8 +1,7 @@
-"""The Redis tier: its reads, writes and invalidations, and the threads behind them.
+"""Redis as a second tier, and the threads behind it.
 
-Callers use a link that waits `redis_timeout`. Two threads, started at first use, have a more
-patient one: a writer, and a listener that follows the log, renews leases and probes after an
-outage.
+They start at first use. One sends the queue's writes and tends the provider calls. One follows the
+invalidation log, and probes after an outage. One cuts off blocking reads that have lasted too long.
 """
 
 import atexit
@@ -11,271 +10,277 @@ import contextlib
 import multiprocessing.util
 import threading
 import time
-from collections.abc import Awaitable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from redis.exceptions import OutOfMemoryError
-
 from ..._base.errors import RedisUnavailable
-from ..._base.fork import Counters, ForkAware
-from ..._base.stats import Stats
-from ..._core import Entry
-from ..journal import Mark, Target
-from ..memory import Local
-from ..queue import Queue
-from .async_reads import Readers, Replies
-from .breaker import Breaker, describe
-from .calls import Leases
-from .client import Link, Refusal
-from .envelope import HEADER_SIZE, Damaged, Namespace
-from .eraser import Eraser
-from .invalidations import Log
+from ..._base.fork import ForkAware
+from ..._base.stats import Counters, Stats
+from ..memory import Memory
+from ..queue import Write, WriteQueue
+from ..runners import Runner, Signal
+from ..tags import Tags, Target
+from ..tier import NO_TOKEN, Intent, Miss, Stored
+from . import scripts
+from .breaker import Breaker
+from .calls import RedisCalls
+from .client import Client, Refusal, describe
+from .envelope import Damaged, Namespace, Unusable, unseal
+from .invalidations import InvalidationLog
+from .reads import Reads
+from .server import Command, Server
 from .settings import read_settings
-from .writes import Write, Writer
+from .writes import Writes
 
 codecs.lookup("idna")  # else getaddrinfo imports it, and a fork in mid-import hangs the child
 
 _LISTEN_SECONDS = 0.5
 _PROBE_SECONDS = 0.1
+_WATCH_SECONDS = 0.25
+_CALL, _FILL = Intent.CALL.value, Intent.FILL.value
 
 
-class Remote(ForkAware):
+class RedisTier(ForkAware):
     def __init__(
-        self,
-        source: Any,
-        prefix: str,
-        timeout: float,
-        local: Local,
-        refills: bool,
-        for_asyncio: bool,
+        self, source: Any, prefix: str, timeout: float, memory: Memory, for_asyncio: bool
     ) -> None:
         super().__init__()
-        settings, patience = read_settings(source), max(timeout, 0.5)
-        for each in (settings, *settings.sentinels):
-            each.connection(False), each.connection(for_asyncio)  # fail now if they cannot be used
-        self._local, self._refills, self.timeout = local, refills, timeout
-        self._names = Namespace(prefix)
-        self._quick = Link(settings, timeout)
-        self._patient = Link(settings, patience, persistent=True)
-        self._listening = Link(settings, patience + _LISTEN_SECONDS, persistent=True)
-        self._log = Log(self._names.log, local)
-        self._writer = Writer(self._names, self._log, local)
-        self._eraser = Eraser(self._names, self._log, local)
-        self._counters = Counters[str]()
-        self.breaker = Breaker()
-        self.queue = Queue(self._send_queued)
-        self.leases = Leases(self._names)
-        self.readers = Readers(settings, self.breaker, timeout, patience)
-        self.closed = self._started = False
+        settings = read_settings(source)
+        for each in (settings, *settings.sentinels):  # fail now if they cannot be used
+            each.connection(for_asyncio=False)
+        if for_asyncio and not settings.cluster:
+            settings.connection(for_asyncio=True)
+        timeout = min(timeout, settings.timeout)
+        self._patience = patience = max(timeout, 0.5)
+        self._names, self._counters = Namespace(prefix), Counters[str]()
+        self._server = server = Server(settings, patience + _LISTEN_SECONDS)
+        self._client = Client(server, patience, patient=True)
+        self._listener = Client(server, patience + _LISTEN_SECONDS, patient=True)
+        self._breaker = Breaker()
+        self._reads = Reads(server, self._breaker, timeout, self._end_calls)
+        self._log = InvalidationLog(self._names.log, server, memory)
+        self.queue = WriteQueue(memory.overtaken)
+        self.calls = RedisCalls(server, self._names, self.queue.wake)
+        self._writes = Writes(self._client, server, self._names, self._log, memory, self.calls)
+        self._is_closed = self._was_started = False
         self.after_fork()
 
     def after_fork(self) -> None:
         self._threads: list[threading.Thread] = []
         self._closing = threading.Event()
-        self.workers = ThreadPoolExecutor(16, "fastcache")  # for the async caches' rarer work
+        self._first_contact = Signal[None]()
+        self._is_started_up = False
+        self.workers = ThreadPoolExecutor(16, "fastcache")
 
     def resume(self) -> None:
-        if self._started:  # the inherited memory tier must hear invalidations from the start
+        if self._was_started:  # the inherited memory tier must hear invalidations from the start
             self.start()
 
+    # Starting
+
+    @property
+    def is_ready(self) -> bool:
+        return self._is_started_up and not self._breaker.is_open
+
     def start(self) -> bool:
-        """Make sure that the threads run. False once closed."""
         if not self._threads:
             with self.lock:
-                if not self._threads and not self.closed:
-                    self._started = True
+                if not self._threads and not self._is_closed:
+                    self._was_started, self._give_up_at = True, time.monotonic() + self._patience
                     _running.add(self)
                     self._threads = [
                         threading.Thread(target=run, name="fastcache", daemon=True)
-                        for run in (self.queue.run, self._listen)
+                        for run in (self._send_writes, self._follow_log, self._watch_reads)
                     ]
                     for thread in self._threads:
                         thread.start()
-        return not self.closed
+        return not self._is_closed
+
+    async def become_ready(self, runner: Runner) -> bool:
+        if not self._is_started_up and self.start():
+            await runner.wait(self._first_contact, max(self._give_up_at - time.monotonic(), 0))
+        return self.is_ready
 
     # Reading
 
-    def is_usable(self) -> bool:
-        return not self.breaker.is_open and self.start()
-
-    def get(self, keys: list[str]) -> Replies:
-        try:
-            replies = self._quick.get(list(map(self._names.entry, keys)))
-        except Exception as error:
-            self.breaker.failed(error)
-            return [None] * len(keys)
-        if self.breaker.failures:
-            self.breaker.succeeded()
+    async def read(
+        self, runner: Runner, keys: list[str], tags: Tags, intent: Intent
+    ) -> list[Stored | Miss]:
+        namespace, all_tags, letter = self._names, b"".join(tags), intent._value_
+        names, records = [], []
+        for key in keys:
+            names.append(name := namespace.name(key))
+            records.append(namespace.owner(name) + letter + all_tags)
+            letter = _FILL if letter is _CALL else letter
+        replies = await (self._reads.soon if runner.is_async else self._reads.blocking)(
+            names, records
+        )
+        for index, reply in enumerate(replies):
+            if reply is None:
+                replies[index] = NO_TOKEN
+            elif len(reply) <= 9 and reply[0] in b"MB":
+                replies[index] = Miss(reply[1:] or None, reply.startswith(b"B"))
+            else:
+                try:
+                    replies[index] = unseal(records[index][:16], reply) or NO_TOKEN
+                except Unusable:
+                    replies[index] = Miss(is_occupied=True)
+                except Damaged:
+                    self._counters.add("damaged")
+                    self.queue.put(Write(keys[index], None, replaces=True))
+                    replies[index] = NO_TOKEN
         return replies
 
-    def get_soon(self, keys: list[str]) -> Awaitable[Replies]:
-        return self.readers.get(list(map(self._names.entry, keys)))
+    def _end_calls(self, names: list[bytes], records: list[bytes]) -> None:
+        for name, record in zip(names, records, strict=True):
+            if record[16:17] == _CALL:
+                self.queue.put(Write(self._names.key(name), None))
 
-    def open(
-        self, key: str, sealed: bytes | None, since: float, scope: str | None, model: str | None
-    ) -> Entry | None:
-        """The entry in a reply, if it is whole and still valid. It refills memory."""
-        if sealed is None or self.queue.supersedes(key):
-            return None
-        try:
-            header = self._names.open(self._names.entry(key), sealed)
-        except Damaged:
-            self._counters.add("damaged")
-            self.remove_later(key, False)
-            return None
-        if header is None:
-            return None
-        written, deadline, position, cost, _, _ = header
-        wall, now = max(time.time() * 1000, written), self._local.shelf.now()
-        created, ends = now + (written - wall) / 1000, now + (deadline - wall) / 1000
-        entry = Entry(key, sealed[HEADER_SIZE:], created, ends, since, position, cost, scope, model)
-        if ends <= now:
-            return None
-        if self._refills and self._local.shelf.put(entry, True):
-            return entry
-        return None if self._local.journal.voids(entry) else entry
+    # Changing
 
-    # Writing
-
-    def write(self, entries: Sequence[Entry], replaces: bool) -> int:
-        """Write now, for redis mode, and return how many were stored."""
-        if not self.is_usable():
-            self._counters.add("write_errors", len(entries))
-            raise RedisUnavailable("the write did not reach Redis, which is unavailable")
-        stored, error = self._send(
-            self._quick, [Write(e.key, e, e.since, replaces) for e in entries]
-        )
-        if error:
-            raise RedisUnavailable(f"the write did not reach Redis ({describe(error)})")
-        return stored
-
-    def write_later(self, entry: Entry, replaces: bool) -> bool:
-        return self.queue.put(Write(entry.key, entry, entry.since, replaces))
-
-    def remove_later(self, key: str, replaces: bool) -> None:
-        self.queue.put(Write(key, None, time.perf_counter(), replaces))
-
-    def _send(self, link: Link, writes: list[Write]) -> tuple[int, Exception | None]:
-        errors: Sequence[Exception]
-        try:
-            stored, errors = self._writer.send(link, writes)
-        except Exception as error:
-            stored, errors = 0, [error] * len(writes)
-        if stored or errors:
-            self.breaker.wrote(errors[0] if errors else None)
-        self._counters.add("writes", stored)
-        self._counters.add("write_errors", len(errors))
-        return stored, errors[0] if errors else None
-
-    def _send_queued(self, writes: list[Write], leases: list[str]) -> bool | None:
-        if self.breaker.is_open:
-            self._counters.add("write_errors", sum(write.entry is not None for write in writes))
-            return None
-        error = self._send(self._patient, writes)[1] if writes else None
-        if error is None or isinstance(error, Refusal):
-            with contextlib.suppress(Exception):  # they lapse by themselves
-                self.leases.release(self._patient, leases)
-        # A full Redis still removes the old value. One that is read-only must be asked again.
-        return True if error is None else False if isinstance(error, OutOfMemoryError) else None
-
-    def take_lease(self, token: str) -> str | None:
-        """Take the lease if it is free. Return its holder's token, or None if Redis cannot say."""
-        if self.breaker.is_open or not self.leases.is_wanted(token):
-            return None
-        try:
-            holder = self.leases.take(self._quick, token)
-        except Exception as error:
-            self.breaker.wrote(error)
-            return None
-        if holder == token and not self.leases.hold(token):
-            self.queue.release(token)
-        return holder
-
-    def release_lease(self, token: str) -> None:
-        if self.leases.forget(token):
-            self.queue.release(token)
-
-    def invalidate(self, target: Target, mark: Mark) -> set[str]:
-        """Return the keys that Redis held."""
+    def erase(self, target: Target) -> set[str]:
         try:
             self.start()
-            return self._eraser.erase(self._patient, target, mark)
+            return self._writes.erase(target) if target else set()
         except Exception as error:
-            self.breaker.wrote(error)
-            raise RedisUnavailable(
-                f"the invalidation did not reach Redis ({describe(error)})"
-            ) from None
+            self._breaker.wrote(error)
+            raise _unavailable("the invalidation", error) from None
 
-    # Life
+    def _send_writes(self) -> None:
+        while not self.queue.is_stopped:
+            batch = self.queue.take(self.calls.seconds_to_chores)
+            self.queue.settle(batch, self._send(batch) if batch else None)
+            with contextlib.suppress(Exception):  # a call that is not renewed lapses
+                self.calls.tend(None if self._breaker.is_open or self._is_closed else self._client)
 
-    def _listen(self) -> None:
+    def _send(self, batch: list[Write]) -> Exception | None:
+        entries = sum([write.entry is not None for write in batch])
+        error: Exception | None = ConnectionError()
+        if not self._breaker.is_open:
+            try:
+                self._writes.send(batch)
+                error = None
+            except Exception as raised:
+                error = raised.with_traceback(None)
+            stored = sum([write.is_stored for write in batch])
+            self._counters.add("writes", stored)
+            if error or stored:
+                self._breaker.wrote(error)
+        if error:
+            self._counters.add("write_errors", entries)
+        return error and _unavailable("the write", error)
+
+    # Watching
+
+    def _follow_log(self) -> None:
+        wait = 0.0
         while not self._closing.is_set():
             try:
-                if self.breaker.is_open:
-                    self._quick.ping(self._names.probes)
-                    with contextlib.suppress(Refusal):
-                        self._log.catch_up(self._listening)
-                    self.breaker.close()
-                self._log.catch_up(self._listening)
-                self.breaker.succeeded()
-                self.leases.renew(self._listening)
-                self._log.listen(self._listening, _LISTEN_SECONDS)
+                if self._breaker.is_open or not self._is_started_up:
+                    self._make_contact()
+                self._log.catch_up(self._listener, wait)
+                self._breaker.succeeded()
+                wait = _LISTEN_SECONDS
             except Exception as error:
-                if not self.closed:
-                    self.breaker.wrote(error)
-                self._closing.wait(_PROBE_SECONDS)
-        self._listening.close()
+                wait = 0
+                if not self._is_closed:
+                    self._breaker.wrote(error)
+                    self._closing.wait(_PROBE_SECONDS)
+                    if not isinstance(error, Refusal):
+                        with contextlib.suppress(Exception):
+                            self._server.move()
         self._threads[0].join()
-        self._quick.close()
-        self._patient.close()
+        for client in (self._listener, self._client):
+            client.close()
+        self._server.disconnect()
         _running.discard(self)
 
-    def health(self) -> Stats:
-        start = time.perf_counter()
+    def _make_contact(self) -> None:
         try:
-            self._quick.ping(self._names.probes)
+            self._ping(self._reads.client if self._breaker.is_open else self._client)
+            with contextlib.suppress(Refusal):  # a read-only server with no log still serves reads
+                self._log.catch_up(self._listener)
+            self._breaker.close()
+        finally:
+            if not self._first_contact.done():
+                self._is_started_up = not self._is_closed
+                self._first_contact.set_result(None)
+
+    def _ping(self, client: Client) -> None:
+        """Names from several slots find out a cluster, and then reach each of its primaries."""
+        client.run(lambda: self._server.get(self._names.probes[:2]), 3 * self._patience)
+        if self._server.is_cluster:
+            self._server.cluster().ping(target_nodes="primaries")
+
+    def _watch_reads(self) -> None:
+        while not self._closing.wait(_WATCH_SECONDS):
+            self._reads.client.cut_overdue(time.monotonic())
+
+    def health(self) -> Stats:
+        """Try each command that the cache needs, so that a server that refuses one is not ok."""
+
+        def each_command() -> list[Command]:
+            names = self._names.probes[: None if self._server.is_cluster else 1]
+            scan = [] if self._server.is_cluster else [(b"SCAN", 0, b"COUNT", 1)]
+            follow = b"XREAD", b"STREAMS", names[0], 0
+            return [*self._server.script(scripts.PROBE, names, [b"-"] * len(names)), *scan, follow]
+
+        try:
+            self._ping(self._client)
+            start = time.perf_counter()
+            self._reads.client.run(each_command, self._patience)
+            if self._breaker.is_open:  # until its probe succeeds, no write is even tried
+                raise ConnectionError
         except Exception as error:
             return {"ok": False, "error": describe(error), "latency": None}
         return {"ok": True, "error": None, "latency": time.perf_counter() - start}
 
     def stats(self) -> Stats:
         return {
-            "available": not self.breaker.is_open,
-            "errors": self.breaker.errors,
+            "available": not self._breaker.is_open,
+            "errors": self._breaker.errors,
             "queued": len(self.queue),
             "dropped_writes": self.queue.dropped,
             "lost_logs": self._log.losses,
         } | {name: self._counters[name] for name in ("writes", "write_errors", "damaged")}
 
-    def abandon(self) -> None:
-        """Have the threads flush and end, without waiting for them."""
-        with self.lock:
-            self.closed = True
-        self._closing.set()
-        self._listening.interrupt()
-        self.queue.stop()
-        self.readers.abandon()
-        self.workers.shutdown(wait=False)
+    # Ending
 
-    def close(self) -> None:
+    def abandon(self) -> None:
         with self.lock:
-            self.closed = True
+            self._is_closed, self._is_started_up = True, False
+        self._closing.set()
+        self.queue.stop()
+        self.workers.shutdown(wait=False)
+        self._reads.close()
+        self._listener.close()
+
+    def close_now(self) -> None:
         self.workers.shutdown()
         self.abandon()
         for thread in self._threads:
             thread.join()
-        self._quick.close()
-        self._patient.close()
+        self._reads.threads.shutdown()
+        self._client.close()
+        self._server.disconnect()
+
+    async def close(self, runner: Runner) -> None:
+        if runner.is_async:
+            await self._reads.close_this_loops()
+        await runner.offload(self.close_now)
 
 
-_running: set[Remote] = set()
+def _unavailable(what: str, error: Exception) -> RedisUnavailable:
+    return RedisUnavailable(f"{what} did not reach Redis ({describe(error)})")
+
+
+_running: set[RedisTier] = set()
 
 
 @atexit.register
 def _flush_at_exit() -> None:
-    for remote in list(_running):
-        remote.close()
+    for tier in list(_running):
+        tier.close_now()
 
 
 def _flush_when_process_ends(_anchor: object = None) -> None:

@@ -1,77 +1,115 @@
-"""Writes to Redis that never outlive an invalidation.
+"""Changes to Redis: a batch of writes, and an erasure.
 
-A writer sets its entries and then reads the log; an invalidator appends to the log and then
-deletes. So one of them sees the other, even on a cluster, where no script can span both keys.
-Until then readers reject the entry, by the log position in its header.
+Whatever removes or replaces a value announces that, changes Redis, and announces it again.
+
+The first announcement stops writes that have no token yet. Such a write takes one, then reads the
+log, then fills. If the announcement came before that read, the write is dropped. If it came after,
+the token was there before the change began, which takes it away.
+
+The second announcement is for readers, who may have copied the old value in the meantime.
 """
 
+import os
+import threading
 import time
-from typing import NamedTuple
 
-from ..._core import Entry
-from ..journal import Filter
-from ..memory import Local
-from .client import Command, Link, Refusal
-from .envelope import Header, Namespace
-from .invalidations import KEYS_PER_EVENT, Log
+from ..._base.fork import ForkAware
+from ..memory import Memory
+from ..queue import Write
+from ..tags import EVERYTHING, Tags, Target, tags_of
+from . import scripts
+from .calls import RedisCalls
+from .client import Client
+from .envelope import Namespace, seal
+from .invalidations import InvalidationLog
+from .server import Server
 
-_LONGEST_MS = 100 * 365 * 86_400_000
-
-
-class Write(NamedTuple):
-    key: str
-    entry: Entry | None  # None removes the key
-    since: float  # when the work that led to it began
-    replaces: bool  # whether other processes must drop the value that they hold
-
-    def removal(self) -> "Write":
-        return self._replace(entry=None)
+_TOKEN_SECONDS = 0.9 * scripts.IDLE_MS / 1000  # after this, its mark may have expired
+_SCAN_COUNT = 10_000
+_SCANS_AT_ONCE = 2  # more would keep Redis from answering reads in time
 
 
-class Writer:
-    def __init__(self, names: Namespace, log: Log, local: Local) -> None:
-        self._names, self._log, self._local = names, log, local
+class Writes(ForkAware):
+    def __init__(
+        self,
+        client: Client,
+        server: Server,
+        names: Namespace,
+        log: InvalidationLog,
+        memory: Memory,
+        calls: RedisCalls,
+    ) -> None:
+        super().__init__()
+        self._client, self._server, self._names = client, server, names
+        self._log, self._memory, self._calls = log, memory, calls
+        self.after_fork()
 
-    def send(self, link: Link, writes: list[Write]) -> tuple[int, list[Refusal]]:
-        """Return how many entries are now stored, and Redis's refusal of each that is not."""
-        position = self._log.catch_up(link)
-        # A later invalidation of the key itself has dealt with the old value.
-        writes = [w for w in writes if not (w.entry and self._local.journal.voids_by_key(w.entry))]
-        if announced := [write for write in writes if write.replaces]:
-            for start in range(0, len(announced), KEYS_PER_EVENT):
-                part = announced[start : start + KEYS_PER_EVENT]
-                self._log.append(
-                    link, [write.key for write in part], [write.since for write in part]
-                )
-            position = self._log.catch_up(link)
+    def after_fork(self) -> None:
+        self._scans = threading.Semaphore(_SCANS_AT_ONCE)
 
-        wanted = list(filter(self._is_valid, writes))
-        replies = link.pipeline([self._set(write, position) for write in wanted])
-        stored = [w for w, reply in zip(wanted, replies, strict=True) if reply == b"OK"]
-        if stored:
-            self._log.catch_up(link)
-        kept = {write.key for write in filter(self._is_valid, stored)}
-        stale = {
-            write.key for write in stored + announced + [w for w in writes if not w.entry]
-        } - kept
-        link.pipeline([self._names.if_ours("UNLINK", self._names.entry(key)) for key in stale])
-        return len(kept), [reply for reply in replies if isinstance(reply, Refusal)]
+    def send(self, writes: list[Write]) -> None:
+        """Fill each, and note whether it was stored. An entry that was not leaves memory too."""
+        oldest = time.perf_counter() - _TOKEN_SECONDS
+        late = [
+            w for w in writes if w.entry and (w.replaces or not w.token or w.entry.started < oldest)
+        ]
+        replaced = [write.key for write in writes if write.replaces]
+        if late:
+            self._claim(late)
+        if replaced:
+            self._log.announce(self._client, replaced, done=False)
+        if late:
+            self._log.catch_up(self._client)
+        self._fill(writes)
+        if replaced:
+            self._log.announce(self._client, replaced, done=True)
 
-    def _is_valid(self, write: Write) -> bool:
-        return write.entry is not None and not self._local.journal.voids(write.entry)
+    def _claim(self, writes: list[Write]) -> None:
+        names, records = [self._names.name(write.key) for write in writes], []
+        for write, name in zip(writes, names, strict=True):
+            assert write.entry
+            tags = b"".join(tags_of(write.entry.scope, write.entry.model))
+            records.append(self._names.owner(name) + (b"R" if write.replaces else b"-") + tags)
+        tokens = self._client.each(lambda: self._server.script(scripts.CLAIM, names, records))
+        for write, token in zip(writes, tokens, strict=True):
+            write.token = token
 
-    def _set(self, write: Write, position: int) -> Command:
-        assert write.entry
-        entry, name = write.entry, self._names.entry(write.key)
-        now, wall = self._local.shelf.now(), time.time() * 1000
-        left = max(int(min((entry.deadline - now) * 1000, _LONGEST_MS)), 1)
-        header = Header(
-            int(wall - (now - entry.created) * 1000),
-            int(wall) + left,
-            position,
-            entry.tokens,
-            *Filter.of(entry.scope, entry.model),
+    def _fill(self, writes: list[Write]) -> None:
+        names, records, values = [self._names.name(write.key) for write in writes], [], []
+        now, nonce, memory = self._memory.entries.now(), os.urandom(8), self._memory
+        for write, name in zip(writes, names, strict=True):
+            owner, value, left = self._names.owner(name), b"", 0
+            if write.entry and write.token and not memory.is_stale(write.entry):
+                value, left = seal(owner, write.entry, now, nonce)
+            letter = b"R" if write.replaces else b"-" if write.key in self._calls.active else b"E"
+            records.append(b"%b%b%8b%16d" % (owner, letter, write.token or b"", left))
+            values.append(value)
+        replies = self._client.each(
+            lambda: self._server.script(scripts.FILL, names, records, values=values)
         )
-        return self._names.if_ours(
-            "SET", name, self._names.seal(name, header, entry.body), "PX", left
+        for write, reply in zip(writes, replies, strict=True):
+            write.is_stored = bool(reply)
+            if write.entry and not reply:
+                memory.entries.discard(write.entry)
+
+    def erase(self, target: Target) -> set[str]:
+        """Return the keys that had entries."""
+        self._log.announce(self._client, target, done=False)
+        removed: set[str] = set()
+        if isinstance(target, Tags):
+            with self._scans:
+                for names in self._client.scan(self._names.pattern, _SCAN_COUNT):
+                    removed.update(self._remove(names, target))
+        else:
+            removed.update(self._remove(list(map(self._names.name, target)), EVERYTHING))
+        self._log.announce(self._client, target, done=True)
+        return removed
+
+    def _remove(self, names: list[bytes], covering: Tags) -> list[str]:
+        if not names:
+            return []
+        records, tags = [self._names.owner(name) + b"-" for name in names], b"".join(covering)
+        replies = self._client.each(
+            lambda: self._server.script(scripts.REMOVE, names, records, tags)
         )
+        return [self._names.key(name) for name, reply in zip(names, replies, strict=True) if reply]

@@ -1,0 +1,86 @@
+"""The interface of a second tier, which several processes share.
+
+A miss leaves a *mark* under the entry's own name, and gets the mark's *token*. The answer is written
+only if that token is still there. An erasure removes marks as it does entries, so no answer that
+was asked for before it can land after it. The same mark says who is calling the provider, so that
+others can wait. docs/redis.md follows a miss and an erasure step by step.
+"""
+
+import enum
+from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol
+
+from .._base.stats import Stats
+from .queue import WriteQueue
+from .runners import Runner, Signal
+from .tags import Tags, Target
+
+
+class Intent(enum.Enum):
+    """What a reader will do about a miss."""
+
+    LOOK = b"L"  # nothing, so it leaves no mark
+    FILL = b"F"  # it may store an answer
+    CALL = b"C"  # as FILL, and it calls the provider for the first key, so others should wait
+
+
+class Miss(NamedTuple):
+    token: bytes | None = None  # without one, a write takes one when it is sent
+    is_called_for: bool = False  # another process is calling the provider
+    is_occupied: bool = False  # by a value that is of no use, and which the answer must replace
+
+
+NO_TOKEN = Miss()
+# A body, its age, the seconds that it has left, and its cost in tokens.
+Stored = tuple[bytes, float, float, int]
+
+
+class Calls(Protocol):
+    """The provider calls that marks stand for."""
+
+    def begin(self, key: str) -> None:
+        """Keep this process's claim on a key alive, once a read with Intent.CALL has made it."""
+
+    def end(self, key: str) -> bool:
+        """Undo one `begin`. Return whether it was the last."""
+
+    def watch(self, key: str) -> Signal[bool]:
+        """A signal, set to True, for when no other process is calling for a key that has begun."""
+
+
+class SecondTier(Protocol):
+    """It tells Memory of other processes' invalidations, and sends what its queue is given."""
+
+    queue: WriteQueue
+    workers: ThreadPoolExecutor  # for short work that an event loop must not wait for
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether to read from it now. If not, ask `become_ready`."""
+
+    @property
+    def calls(self) -> Calls: ...
+
+    def start(self) -> bool:
+        """Make sure that its threads run. False once it is closed."""
+
+    async def become_ready(self, runner: Runner) -> bool:
+        """At first use, wait briefly until it hears invalidations. False while it is away."""
+
+    def read(
+        self, runner: Runner, keys: list[str], tags: Tags, intent: Intent
+    ) -> Awaitable[list[Stored | Miss]]:
+        """One round trip. It never raises: a failure is a miss with no token."""
+
+    def erase(self, target: Target) -> set[str]:
+        """Remove entries and marks, and tell every process. Return the keys that had entries."""
+
+    def health(self) -> Stats: ...
+
+    def stats(self) -> Stats: ...
+
+    def abandon(self) -> None:
+        """Have it flush and close, without waiting for that."""
+
+    async def close(self, runner: Runner) -> None: ...
