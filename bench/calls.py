@@ -10,7 +10,7 @@ import pydantic
 import workloads
 
 import fastcache
-from fastcache._storage.runners import finish
+from fastcache._storage.runners import run_blocking
 
 SMALL = workloads.texts("small", 2000)
 (AGENT,) = workloads.texts("agent", 1)
@@ -150,8 +150,8 @@ if __name__ == "__main__":
     functions()
     hits()
     llm_cache("LLMCache", fastcache.LLMCache(), lambda result: result)
-    llm_cache("AsyncLLMCache", fastcache.AsyncLLMCache(), finish)
+    llm_cache("AsyncLLMCache", fastcache.AsyncLLMCache(), run_blocking)
     answers()
     dual_cache("DualCache", fastcache.DualCache(), lambda result: result)
-    dual_cache("AsyncDualCache", fastcache.AsyncDualCache(), finish)
+    dual_cache("AsyncDualCache", fastcache.AsyncDualCache(), run_blocking)
     print(json.dumps(results))

@@ -14,6 +14,7 @@ from fastcache import LLMCache
 from fastcache._apis.options import Options
 from fastcache._core.pure.engine import Engine
 from fastcache._core.pure.entries import EntryMap
+from fastcache._core.pure.fast_path import FastPath
 
 NAMES = [*workloads.MAKERS, "recorded"]
 FORMS = ["bytes", "dict"]
@@ -71,7 +72,8 @@ def fresh(batch, form):
 
 
 def fallback():
-    return Engine(Options(), EntryMap(100_000, 2**28, None, lambda entry: False, True), False)
+    entries = EntryMap(100_000, 2**28, None, lambda entry: False, True)
+    return FastPath(Engine(Options(), entries), None, lambda found, entry: entries.put(entry))
 
 
 def miss_and_store(cache, batch):

@@ -10,7 +10,7 @@ import redis
 import redis.asyncio
 import workloads
 from report import Table
-from servers import HOST, Server, free_port
+from servers import HOST, FarProxy, Server, free_port
 from support import eventually
 
 from fastcache import AsyncLLMCache, LLMCache
@@ -31,6 +31,7 @@ OVERHEAD = Table(
     "a hit at most 1.1×; a miss with the breaker open at most 2×",
 )
 SPREAD = Table("Invalidation delay", "ms from the call until another cache misses", target="50 ms")
+PURGE = Table("A purge among a million keys", "Seconds")
 REQUESTS = workloads.texts("small", 640)
 SIZES = {"1 KB": 1000, "100 KB": 100_000}
 
@@ -152,13 +153,13 @@ def test_dual_mode(race, server, run, flavour, case):
         assert case != "hit" or all(settle(cache.store(found, body)) for found in lookups)
 
         def blocking():
-            for found, request in zip(lookups * 5, REQUESTS * 5, strict=True):
+            for found, request in zip(lookups, REQUESTS, strict=True):
                 cache.store(found, body) if case == "store" else cache.lookup(
                     "chat", request, scope="a"
                 )
 
         async def awaited():
-            for found, request in zip(lookups * 5, REQUESTS * 5, strict=True):
+            for found, request in zip(lookups, REQUESTS, strict=True):
                 await (
                     cache.store(found, body)
                     if case == "store"
@@ -167,13 +168,16 @@ def test_dual_mode(race, server, run, flavour, case):
 
         def prepare():
             settle(caches["dual"].flush())
+            if case == "store":  # each a first store, which replaces nothing
+                scope = str(time.time())
+                lookups[:] = [settle(cache.lookup("chat", each, scope=scope)) for each in REQUESTS]
             return blocking if flavour == "sync" else lambda: run(awaited())
 
         return prepare
 
     contenders = {name: contender(cache) for name, cache in caches.items()}
     assert caches["dual"].stats()["redis"]["available"] is ("open" not in case)
-    race(OVERHEAD, f"{flavour} {case}", contenders, 5 * len(REQUESTS), 25)
+    race(OVERHEAD, f"{flavour} {case}", contenders, len(REQUESTS), 41)
     settle(caches["dual"].close())
 
 
@@ -198,3 +202,26 @@ def test_invalidation_delay(server, how, others):
             time.sleep(0.1)
     SPREAD.add(f"{how}, {others:,} other entries in memory", "median", statistics.median(delays))
     SPREAD.add(f"{how}, {others:,} other entries in memory", "worst", max(delays))
+
+
+@pytest.mark.parametrize("others", ["another application's", "other tenants'"])
+def test_purge(server, others):
+    if others == "other tenants'":
+        with LLMCache(redis=server.url, redis_timeout=5, max_size=1) as cache:
+            small = workloads.answer(200)
+            for n in range(1_000_000):
+                found = cache.lookup("chat", b'{"seed":%d}' % n, scope="b", refresh=True)
+                found.replaces = False  # so that no lookup reads, and no write is announced
+                cache.store(found, small)
+                assert n % 20_000 or cache.flush()
+    else:
+        server.admin.eval("for i = 1, 1e6 do redis.call('SET', 'session:' .. i, i) end", 0)
+    assert server.admin.dbsize() >= 1_000_000
+    with FarProxy(server.port, 0.02) as far:
+        for where, url in (("on loopback", server.url), ("20 ms away", far.url)):
+            with LLMCache(redis=url, redis_timeout=5) as cache:
+                fill(cache, workloads.answer(), REQUESTS[:10])
+                cache.flush()
+                start = time.perf_counter()
+                assert cache.purge(scope="a") == 10
+                PURGE.add(others, where, time.perf_counter() - start)

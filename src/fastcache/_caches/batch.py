@@ -9,7 +9,6 @@ from .._apis import vectors
 from .._base.codec import body_of
 from .._core import Entry, Lookup
 from .._storage.runners import Runner
-from .._storage.tier import Intent
 from .exchange import Exchange
 from .inputs import single_requests, with_inputs
 from .service import Service
@@ -82,28 +81,8 @@ class Batch(Exchange):
 
     # Before the call
 
-    @property
-    def _may_be_marked(self) -> bool:
-        return True
-
-    async def _restart(self) -> None:
-        self._whole.started = await self.service.store.start_time(self.runner)
-        for found in self._lookups.values():
-            found.started = self._whole.started
-
     def _misses(self) -> list[Lookup]:
         return [self._whole, *(found for found in self._lookups.values() if not found.hit)]
-
-    def _recall(self) -> bool:
-        self._update([self.service.recall(miss, self._max_age) for miss in self._misses()])
-        return self.found.hit
-
-    async def _read(self, intent: Intent) -> bool:
-        lookups, is_called_for = await self.service.read_through(
-            self.runner, self._misses(), self._max_age, intent
-        )
-        self._update(lookups)
-        return is_called_for
 
     def _update(self, lookups: list[Lookup]) -> None:
         whole, *singles = lookups

@@ -9,7 +9,7 @@ from .._core import Entry
 from .._storage.queue import Write
 from .._storage.runners import ASYNC, BLOCKING, run_blocking
 from .._storage.store import Mode, Store
-from .._storage.tier import Intent
+from .._storage.tier import LOOK
 from .lifecycle import Awaited, Blocking
 
 D = TypeVar("D")
@@ -73,9 +73,7 @@ class BaseDualCache:
 
     async def _read(self, keys: list[str]) -> dict[str, bytes]:
         """The values in Redis of keys that are not in memory."""
-        results = (
-            await self._store.read(self._runner, keys, None, None, Intent.LOOK) if keys else []
-        )
+        results = await self._store.read(self._runner, keys, None, None, LOOK) if keys else []
         found = {entry.key: entry.body for entry in results if isinstance(entry, Entry)}
         self._counters.add("redis", len(found))
         self._counters.add("misses", len(keys) - len(found))
@@ -106,9 +104,7 @@ class BaseDualCache:
         wanted = _key_list(keys)
         absent = [key for key in wanted if self._entries.get(key, False) is None]
         for start in range(0, len(absent), 10_000):
-            await self._store.read(
-                self._runner, absent[start : start + 10_000], None, None, Intent.LOOK
-            )
+            await self._store.read(self._runner, absent[start : start + 10_000], None, None, LOOK)
         return sum(self._entries.get(key, False) is not None for key in wanted)
 
 

@@ -16,7 +16,7 @@ from .._base.codec import body_of
 from .._base.errors import RedisUnavailable
 from .._core import Entry, Lookup
 from .._storage.runners import Runner
-from .._storage.tier import Intent
+from .._storage.tier import CALL, FILL, Intent
 from .flights import Flight
 from .service import Service
 
@@ -42,6 +42,7 @@ class Exchange:
     _deadline = math.inf
     _flight: Flight | None = None
     _has_begun_call = False  # in the second tier
+    _may_be_marked = True  # there, until an entry is known to take the mark's place
 
     def __init__(
         self,
@@ -82,7 +83,7 @@ class Exchange:
                 self.may_store, self.has_failed = False, True
                 self.release()
             if is_hit := self.found.hit:
-                self.release(may_be_marked=self._may_be_marked)
+                self.release()
             if approve and (is_hit or self.is_partial) and not await approve(self.found):
                 self.release(ran_its_course=False)
                 return False
@@ -101,14 +102,14 @@ class Exchange:
         finally:
             self.release()
 
-    def release(self, ran_its_course: bool = True, may_be_marked: bool = True) -> None:
+    def release(self, ran_its_course: bool = True) -> None:
         """Let those who wait for this call go on. Calling it again does nothing."""
         if flight := self._flight:
             self._flight = None
             self.service.flights.land(flight, ran_its_course)
         if self._has_begun_call:
             self._has_begun_call = False
-            self.service.store.end_call(self._key, may_be_marked)
+            self.service.store.end_call(self._key, self._may_be_marked)
 
     # Before the call
 
@@ -116,11 +117,11 @@ class Exchange:
         """Read the second tier, and wait for an equal request that is already on its way."""
         flights, tier = self.service.flights, self.service.store.tier
         if self.refresh:
-            await self._restart()
+            await self.service.restart(self.runner, self._misses())
             return
         if not may_wait or self.found.stream or self._max_age == 0:
             if tier:
-                await self._read(Intent.FILL)
+                await self._read(FILL)
             return
         if tier:
             self._has_begun_call = True
@@ -131,7 +132,7 @@ class Exchange:
             False,
         )
         while True:
-            is_called_for = tier is not None and await self._read(Intent.CALL)
+            is_called_for = tier is not None and await self._read(CALL)
             if self.found.hit or calls >= _CALLS_WAITED_FOR:
                 break
             if tier and is_called_for:
@@ -151,23 +152,23 @@ class Exchange:
         if has_waited and self.found.hit:
             flights.count_coalesced()
 
-    @property
-    def _may_be_marked(self) -> bool:
-        """After a hit: whether a read on the way may have marked the key as being called for."""
-        return self.found.tier != "redis"
+    def _misses(self) -> list[Lookup]:
+        return [self.found]
 
-    async def _restart(self) -> None:
-        self.found.started = await self.service.store.start_time(self.runner)
+    def _update(self, lookups: list[Lookup]) -> None:
+        """Take in what has become of `_misses`."""
+        self.found = lookups[0]
 
     def _recall(self) -> bool:
-        self.found = self.service.recall(self.found, self._max_age)
+        self._update([self.service.recall(miss, self._max_age) for miss in self._misses()])
         return self.found.hit
 
     async def _read(self, intent: Intent) -> bool:
         """Return whether another process is calling for it."""
-        (self.found,), is_called_for = await self.service.read_through(
-            self.runner, [self.found], self._max_age, intent
-        )
+        lookups = self._misses()
+        is_called_for = await self.service.read_through(self.runner, lookups, self._max_age, intent)
+        self._may_be_marked = not lookups[0].hit
+        self._update(lookups)
         return is_called_for
 
     def _count(self) -> None:
@@ -190,7 +191,8 @@ class Exchange:
     async def finish(self, response: object, ttl: float | None = None) -> bool:
         """Store the answer. False means that it is of no use, and `request` must be sent anew."""
         if entry := self._entry(self.found, self.request, response, ttl):
-            await self._write([(self.found, entry)])
+            is_stored = await self._write([(self.found, entry)])
+            self._may_be_marked = not is_stored or entry.key != self._key
         self.found = self.found.as_answered(
             entry.body if entry else body_of(response), response, None
         )
@@ -220,10 +222,10 @@ class Exchange:
 
     async def _write(
         self, answers: list[tuple[Lookup, Entry]], outdated: Sequence[str] = ()
-    ) -> None:
-        try:  # noqa: SIM105
-            await self.service.write(self.runner, answers, outdated)
+    ) -> int:
+        try:
+            return await self.service.write(self.runner, answers, outdated)
         except (
             RedisUnavailable
         ):  # it is logged and counted, and the caller has paid for this answer
-            pass
+            return 0

@@ -8,6 +8,7 @@ from .._apis.scopes import Scope
 from .._base import checks
 from .._core import FastPath, Lookup
 from .._storage.runners import ASYNC, BLOCKING, run_blocking
+from .._storage.tier import FILL
 from .lifecycle import Awaited, Blocking
 from .llm_base import BaseLLMCache, CallStopped
 
@@ -117,7 +118,12 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         found = engine.probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
         if found.hit or self._store.tier is None or found.reason:
             return engine.count(found)
-        return engine.count(await self._service.complete_lookup(ASYNC, found, refresh, max_age))
+        lookups = [found]
+        if refresh:
+            await self._service.restart(ASYNC, lookups)
+        else:
+            await self._service.read_through(ASYNC, lookups, max_age, FILL)
+        return engine.count(lookups[0])
 
     async def store(self, lookup: Lookup, response: object, *, ttl: float | None = None) -> bool:
         """Store a response under the lookup's key, for `ttl` seconds if that is given.

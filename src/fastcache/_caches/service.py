@@ -12,7 +12,7 @@ from .._core import Engine, Entry, Lookup
 from .._storage.queue import Write
 from .._storage.runners import BLOCKING, Runner, run_blocking
 from .._storage.store import Store
-from .._storage.tier import Intent, Miss
+from .._storage.tier import FILL, Intent, Miss
 from .flights import Flights
 
 
@@ -33,33 +33,30 @@ class Service:
         return miss if entry is None else self._with_entry(miss, entry, False, max_age)
 
     async def read_through(
-        self, runner: Runner, misses: list[Lookup], max_age: float | None, intent: Intent
-    ) -> tuple[list[Lookup], bool]:
-        """Look for one request's keys in the second tier. Those that still miss get their tokens.
+        self, runner: Runner, lookups: list[Lookup], max_age: float | None, intent: Intent
+    ) -> bool:
+        """Look for one request's misses in the second tier. Each becomes a hit, or gets its token.
 
-        The bool says whether another process is calling the provider for the first.
+        Return whether another process is calling the provider for the first.
         """
-        first = misses[0]
-        keys: list[Any] = [miss.key for miss in misses]
+        first = lookups[0]
+        keys: list[Any] = [first.key] if len(lookups) == 1 else [miss.key for miss in lookups]
         results = await self.store.read(runner, keys, first.scope, first.model, intent)
-        found, now = list(misses), time.perf_counter()
         for index, result in enumerate(results):
-            miss = misses[index]
-            miss.started = now  # the provider has not been asked yet
+            miss = lookups[index]
+            miss.started = time.perf_counter()  # the provider has not been asked yet
             if isinstance(result, Entry):
-                found[index] = self._with_entry(miss, result, True, max_age)
+                lookups[index] = self._with_entry(miss, result, True, max_age)
             else:
                 miss.token = result.token
                 miss.replaces |= result.is_occupied
-        return found, isinstance(results[0], Miss) and results[0].is_called_for
+        return type(result := results[0]) is Miss and result.is_called_for
 
-    async def complete_lookup(
-        self, runner: Runner, miss: Lookup, refresh: bool, max_age: float | None
-    ) -> Lookup:
-        if refresh:
-            miss.started = await self.store.start_time(runner)
-            return miss
-        return (await self.read_through(runner, [miss], max_age, Intent.FILL))[0][0]
+    async def restart(self, runner: Runner, lookups: list[Lookup]) -> None:
+        """For a refresh, which reads nothing."""
+        started = await self.store.start_time(runner)
+        for found in lookups:
+            found.started = started
 
     def _with_entry(
         self, miss: Lookup, entry: Entry, from_second_tier: bool, max_age: float | None
@@ -89,7 +86,12 @@ class Service:
     # For FastPath
 
     def complete_lookup_now(self, miss: Lookup, refresh: bool, max_age: float | None) -> Lookup:
-        return run_blocking(self.complete_lookup(BLOCKING, miss, refresh, max_age))
+        lookups = [miss]
+        if refresh:
+            run_blocking(self.restart(BLOCKING, lookups))
+        else:
+            run_blocking(self.read_through(BLOCKING, lookups, max_age, FILL))
+        return lookups[0]
 
     def write_now(self, found: Lookup, entry: Entry) -> bool:
         return run_blocking(self.write(BLOCKING, [(found, entry)], found.parts)) > 0

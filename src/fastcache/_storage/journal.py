@@ -21,7 +21,7 @@ class Journal(ForkAware):
         super().__init__()
         self._keys = OrderedDict[str, float]()
         self._filters = OrderedDict[Tags, float]()
-        self._latest = -math.inf
+        self.latest = -math.inf
         # A forgotten invalidation still counts against all older work that it may have covered.
         # For keys that is told by hash, so that a flood of them spares most other work.
         self._forgotten_keys = array.array("d")
@@ -29,7 +29,7 @@ class Journal(ForkAware):
 
     def record(self, target: Target, when: float) -> None:
         with self.lock:
-            self._latest = max(self._latest, when)
+            self.latest = max(self.latest, when)
             if isinstance(target, Tags):
                 self._filters[target] = max(self._filters.pop(target, when), when)
                 if len(self._filters) > _REMEMBERED:
@@ -54,8 +54,7 @@ class Journal(ForkAware):
 
     def overtakes(self, entry: Entry) -> bool:
         """Whether anything that may cover the entry was recorded since its work started."""
-        if (started := entry.started) > self._latest:
-            return False
+        started = entry.started
         with self.lock:
             if started <= self._forgotten_filters or self.names(entry):
                 return True

@@ -53,15 +53,18 @@ class Overtaken(ForkAware):
                     del self._changing[key]
 
     def is_stale(self, entry: Entry) -> bool:
-        if not entry.is_copy:
-            return self.invalidations.overtakes(entry) or self.own_replacements.overtakes(entry)
-        if entry.key in self._changing:
-            return True
-        if filters := self._filters_changing:
-            tags = tags_of(entry.scope, entry.model)
-            if any(each.covers(tags) for each in filters):
+        journal, started = self.own_replacements, entry.started
+        if entry.is_copy:
+            journal, filters = self.changes_done, self._filters_changing
+            if entry.key in self._changing or (filters and _covers(filters, entry)):
                 return True
-        return self.changes_done.overtakes(entry) or self.invalidations.overtakes(entry)
+        if started > journal.latest and started > self.invalidations.latest:
+            return False
+        return journal.overtakes(entry) or self.invalidations.overtakes(entry)
+
+
+def _covers(filters: list[Tags], entry: Entry) -> bool:
+    return any(each.covers(tags_of(entry.scope, entry.model)) for each in filters)
 
 
 class Memory:

@@ -16,7 +16,7 @@ MAX_REMOVALS = 100_000
 _BATCH_WRITES, _BATCH_BYTES = 1000, 8 * 1024 * 1024
 # A batch costs little more than one write. So a lone write goes at once, but batches that nobody
 # waits for keep this far apart.
-_SPACING_SECONDS = 0.01
+_SPACING_SECONDS = 0.02
 _RETRY_SECONDS = 0.25
 
 
@@ -90,7 +90,7 @@ class WriteQueue(ForkAware):
                     write.waiters += old.waiters
             if write.waiters:
                 self._hurry()
-            elif self._is_idle:
+            elif self._is_idle or len(self._waiting) == _BATCH_WRITES:
                 self.wake()
             return not is_dropped
 
@@ -147,9 +147,11 @@ class WriteQueue(ForkAware):
                         self._hurry_until > self._taken or len(self._waiting) >= _BATCH_WRITES
                     )
                     wait = 0 if is_urgent else min(wait, self._send_at - now)
+                elif now < self._send_at:  # no write need wake this thread before then
+                    wait = min(wait, self._send_at - now)
                 if wait <= 0:
                     break
-                self._is_idle = not self._waiting
+                self._is_idle = now >= self._send_at
                 self._changed.wait(wait)
             self._is_idle, now = False, time.monotonic()
             if self._owed and now >= self._retry_at:  # alone, since a full tier takes only these

@@ -12,7 +12,7 @@ from .._core import Entry
 from .memory import Memory
 from .queue import Write
 from .runners import Runner, Signal
-from .tags import Tags, Target, tags_of
+from .tags import Tags, Target, joined_tags
 from .tier import NO_TOKEN, Intent, Miss, SecondTier
 
 Mode = Literal["memory", "dual", "redis"]
@@ -79,10 +79,10 @@ class Store:
         if tier is None or not (tier.is_ready or await tier.become_ready(runner)):
             return [NO_TOKEN] * len(keys)
         started = time.perf_counter()
-        results: list[Any] = await tier.read(runner, keys, tags_of(scope, model), intent)
+        results: list[Any] = await tier.read(runner, keys, joined_tags(scope, model), intent)
         now, is_overtaken = entries.now(), False
         for index, result in enumerate(results):
-            if type(result) is tuple:
+            if type(result) is tuple:  # Stored, and not a Miss
                 body, age, left, tokens = result
                 copy = Entry(
                     keys[index], body, now - age, now + left, started, True, tokens, scope, model

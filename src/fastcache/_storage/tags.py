@@ -1,6 +1,5 @@
 """What an erasure covers: some keys, or every entry whose tags match a filter."""
 
-import functools
 import hashlib
 from typing import NamedTuple
 
@@ -24,17 +23,30 @@ class Tags(NamedTuple):
 Target = list[str] | Tags
 EVERYTHING = Tags()
 
+_recent: dict[tuple[str | None, str | None], bytes] = {}
+
 
 def tags_of(scope: str | None, model: str | None) -> Tags:
     """An entry's tags."""
-    return (
-        _tags(scope, model) if len(scope or "") + len(model or "") > 512 else _recent(scope, model)
-    )
+    joined = joined_tags(scope, model)
+    return Tags(joined[:16], joined[16:32], joined[32:48], joined[48:])
+
+
+def joined_tags(scope: str | None, model: str | None) -> bytes:
+    """The same as one string, as a second tier stores them."""
+    if (joined := _recent.get((scope, model))) is None:
+        texts = (*((None, None, None) if scope is None else parts_of(scope)), model)
+        joined = b"".join(NO_TAG if text is None else _digest(text) for text in texts)
+        if len(_recent) >= 4096:
+            _recent.clear()
+        if len(scope or "") + len(model or "") <= 512:
+            _recent[scope, model] = joined
+    return joined
 
 
 def filter_for(scope: str | None, model: str | None) -> Tags:
     """A key alone stands for all of its users, and a user alone for that user under every key."""
-    tenant, api_key, user, model_tag = _tags(scope, model)
+    tenant, api_key, user, model_tag = tags_of(scope, model)
     if (api_key == NO_TAG) != (user == NO_TAG):
         return Tags(api_key=api_key, user=user, model=model_tag)
     return Tags(tenant=tenant, model=model_tag)
@@ -46,13 +58,5 @@ def filters_covering(tags: Tags) -> list[Tags]:
     return [*owners, *(Tags(*owner[:3], tags.model) for owner in owners)]
 
 
-def _tags(scope: str | None, model: str | None) -> Tags:
-    texts = (*((None, None, None) if scope is None else parts_of(scope)), model)
-    return Tags._make(NO_TAG if text is None else _digest(text) for text in texts)
-
-
 def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:16]
-
-
-_recent = functools.lru_cache(4096)(_tags)

@@ -6,23 +6,20 @@ was asked for before it can land after it. The same mark says who is calling the
 others can wait. docs/redis.md follows a miss and an erasure step by step.
 """
 
-import enum
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, NewType, Protocol
 
 from .._base.stats import Stats
 from .queue import WriteQueue
 from .runners import Runner, Signal
-from .tags import Tags, Target
+from .tags import Target
 
-
-class Intent(enum.Enum):
-    """What a reader will do about a miss."""
-
-    LOOK = b"L"  # nothing, so it leaves no mark
-    FILL = b"F"  # it may store an answer
-    CALL = b"C"  # as FILL, and it calls the provider for the first key, so others should wait
+# What a reader will do about a miss.
+Intent = NewType("Intent", bytes)
+LOOK = Intent(b"L")  # nothing, so it leaves no mark
+FILL = Intent(b"F")  # it may store an answer
+CALL = Intent(b"C")  # as FILL, and it calls the provider for the first key, so others should wait
 
 
 class Miss(NamedTuple):
@@ -40,7 +37,7 @@ class Calls(Protocol):
     """The provider calls that marks stand for."""
 
     def begin(self, key: str) -> None:
-        """Keep this process's claim on a key alive, once a read with Intent.CALL has made it."""
+        """Keep this process's claim on a key alive, once a read with CALL has made it."""
 
     def end(self, key: str) -> bool:
         """Undo one `begin`. Return whether it was the last."""
@@ -69,7 +66,7 @@ class SecondTier(Protocol):
         """At first use, wait briefly until it hears invalidations. False while it is away."""
 
     def read(
-        self, runner: Runner, keys: list[str], tags: Tags, intent: Intent
+        self, runner: Runner, keys: list[str], tags: bytes, intent: Intent
     ) -> Awaitable[list[Stored | Miss]]:
         """One round trip. It never raises: a failure is a miss with no token."""
 

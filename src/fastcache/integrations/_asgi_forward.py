@@ -3,8 +3,8 @@
 from .._caches.exchange import Exchange
 from . import _asgi_io as io
 from ._asgi_io import App, AsgiScope, Message, Receive, Send
-from ._freshness import Header, varies_on
-from ._http import forward_status, lower_case, with_body
+from ._freshness import Header, fields, varies_on
+from ._http import forward_status, with_body
 from ._recording import Recording, inflate
 from ._vary import LearnedHeaders
 
@@ -54,11 +54,12 @@ class Forward:
         if recording is None or not (recording.is_open or recording.must_merge):
             return await self._send(message)
         is_last, body = not message.get("more_body"), bytes(message.get("body", b""))
-        if kind == "http.response.body":
-            recording.add(body)
-        else:  # such as a file to send
+        if kind != "http.response.body":  # such as a file to send
             recording.abandon()
-        whole = await recording.finish() if is_last else None
+        if is_last:
+            whole = await recording.finish(body)
+        else:
+            recording.add(body)
         if recording.must_merge:
             if is_last:
                 self._is_answered = whole is not None
@@ -66,17 +67,19 @@ class Forward:
                     await io.respond(self._send, 200, with_body(self._headers, whole), whole)
             return
         self._held.append(message)
+        if is_last or self._exchange.found.stream:
+            return await self._send_held()
         # White space ahead of an answer is there to keep the connection alive.
-        is_padding = body.isspace() and len(self._held) <= 2 and not self._has_begun
+        is_padding = body.isspace() and not self._has_begun
         self._has_begun |= bool(body) and not is_padding
-        if not recording.is_open or is_padding or self._exchange.found.stream:
+        if not recording.is_open or is_padding:
             await self._send_held()
 
     async def _start(self, message: Message) -> None:
         exchange, status = self._exchange, message["status"]
         self._headers = [*message.get("headers", ()), forward_status(exchange)]
-        headers, self._has_begun = lower_case(self._headers), False
-        if status == 200 and (names := varies_on(headers)):
+        headers, self._has_begun = fields(self._headers), False
+        if status == 200 and b"vary" in headers and (names := varies_on(headers)):
             if self._learned.learn(self._path, names):
                 exchange.store_under(self._learned.add_to(self._vary, self._path, self._sent))
             else:

@@ -9,7 +9,7 @@ from .._apis.api import Kind
 from .._caches.exchange import Exchange
 from .._caches.service import Service
 from .._core import Lookup
-from ._freshness import Header, directives, seconds
+from ._freshness import Header, directives, fields, seconds
 
 # They describe the bytes of one answer, and not those of an answer that was put together.
 _OF_THE_BODY = (
@@ -47,7 +47,7 @@ class Route(NamedTuple):
             (pair for pair in headers if pair[0] != b"cache-control"), key=lambda p: p[0]
         )
         vary = json.dumps([url, *([part.decode("latin-1") for part in pair] for pair in varying)])
-        asked = directives(headers)
+        asked = directives(fields(headers))
         max_age = seconds(asked[b"max-age"]) if b"max-age" in asked else None
         return Route(kind, vary, b"no-store" in asked, b"no-cache" in asked, max_age)
 
@@ -76,10 +76,6 @@ def forward_status(exchange: Exchange) -> Header:
         return bypass_status(exchange.found.reason or "error")
     why = b"request" if exchange.refresh else b"partial" if exchange.is_partial else b"miss"
     return b"cache-status", b"fastcache; fwd=" + why
-
-
-def lower_case(headers: Iterable[Header]) -> list[Header]:
-    return [(name.lower(), value) for name, value in headers]
 
 
 def with_body(headers: Iterable[Header], body: bytes) -> list[Header]:

@@ -1,17 +1,19 @@
 """An upstream's response, kept for as long as it is of use and within bounds."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
 from .._base.constants import MAX_BYTES, MAX_RECORDED_BYTES
 from .._base.fork import ForkAware
 from .._caches.exchange import Exchange, report
-from ._freshness import Header, field, lifetime
+from ._freshness import Fields, lifetime
 
 Decoder = Callable[[list[bytes], bytes], Iterable[bytes]]  # of chunks, given their coding
 
 _CHUNK_OVERHEAD = 48  # of a bytes object and its place in a list
 _PLAIN_CHUNK = 1 << 20
+_STREAMED = b"text/event-stream", b"application/x-ndjson"
 
 
 class _Budget(ForkAware):
@@ -67,38 +69,40 @@ def inflate(chunks: list[bytes], coding: bytes) -> Iterator[bytes]:
 
 
 class Recording:
-    def __init__(
-        self, exchange: Exchange, status: int, headers: list[Header], decode: Decoder
-    ) -> None:
+    _chunks: _Chunks | None = None  # most answers come in one piece, and need none
+
+    def __init__(self, exchange: Exchange, status: int, headers: Fields, decode: Decoder) -> None:
         self._exchange, self._decode = exchange, decode
-        self._coding = field(headers, b"content-encoding")
-        exchange.limit_lifetime(lifetime(headers, exchange.found.stream))
-        content_type = field(headers, b"content-type")
-        if b"event-stream" in content_type or b"ndjson" in content_type:
-            exchange.may_store &= exchange.found.stream  # or it would be held back for nothing
+        self._coding, found = headers.get(b"content-encoding", b""), exchange.found
+        if (seconds := lifetime(headers, found.stream)) < math.inf:
+            exchange.limit_lifetime(seconds)
+        if not found.stream and headers.get(b"content-type", b"").startswith(_STREAMED):
+            exchange.may_store = False  # or it would be held back for nothing
         # The client must not see the answer to a reduced request, only what it adds up to.
         self.must_merge = status == 200 and exchange.is_reduced
         self.is_open = self.must_merge or (
-            status == 200 and exchange.may_store and not exchange.found.reason
+            status == 200 and exchange.may_store and not found.reason
         )
-        self._chunks = _Chunks()
         if not self.is_open:
             self.abandon()
 
     def add(self, chunk: bytes) -> None:
-        if self.is_open and not self._chunks.add(chunk):
-            self.abandon()
+        if self.is_open:
+            if self._chunks is None:
+                self._chunks = _Chunks()
+            if not self._chunks.add(chunk):
+                self.abandon()
 
     def abandon(self) -> None:
-        self.is_open, self._chunks = False, _Chunks()
+        self.is_open, self._chunks = False, None
         self._exchange.release()
 
-    async def finish(self) -> bytes | None:
+    async def finish(self, last: bytes = b"") -> bytes | None:
         """Store what may be stored. Return the whole answer, or None if there is none."""
         exchange = self._exchange
         try:
-            body = self._plain_body() if self.is_open else None
-            if body is not None and await exchange.finish(body):
+            body = self._plain_body([*(self._chunks or ()), last]) if self.is_open else None
+            if body is not None and len(body) <= MAX_BYTES and await exchange.finish(body):
                 return exchange.found.body
         except Exception as error:
             report("storing", error)
@@ -107,12 +111,12 @@ class Recording:
         exchange.ask_for_all()
         return None
 
-    def _plain_body(self) -> bytes | None:
+    def _plain_body(self, chunks: list[bytes]) -> bytes | None:
         if self._coding in (b"", b"identity"):
-            return b"".join(self._chunks)
+            return b"".join(chunks)
         plain = _Chunks()
         try:
-            fits = all(map(plain.add, self._decode(self._chunks, self._coding)))
+            fits = all(map(plain.add, self._decode(chunks, self._coding)))
         except Exception:  # the client gets the bytes as they came, and can judge them
             return None
         return b"".join(plain) if fits else None

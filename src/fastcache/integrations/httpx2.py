@@ -15,8 +15,8 @@ from .._caches.llm import AsyncLLMCache, LLMCache
 from .._caches.llm_base import BaseLLMCache, service_of
 from .._core import Lookup
 from .._storage.runners import ASYNC, BLOCKING, Runner, run_blocking
-from ._freshness import Header, varies_on
-from ._http import Route, bypass_status, forward_status, hit_headers, kind_of, lower_case, with_body
+from ._freshness import Header, fields, varies_on
+from ._http import Route, bypass_status, forward_status, hit_headers, kind_of, with_body
 from ._recording import Recording
 from ._relay import AsyncRelay, BlockingRelay, Relay
 
@@ -144,9 +144,9 @@ class _Transport:
             )
         response = await self._send(request)
         headers = [*response.headers.raw, forward_status(exchange)]
-        lowered = lower_case(headers)
-        exchange.may_store &= varies_on(lowered).isdisjoint(self._unkeyed(request))
-        recording = Recording(exchange, response.status_code, lowered, _decode)
+        if names := varies_on(described := fields(headers)):
+            exchange.may_store &= names.isdisjoint(self._unkeyed(request))
+        recording = Recording(exchange, response.status_code, described, _decode)
         if not recording.is_open:
             return _like(response, headers, response.stream)
         relay = self._relay(response.stream, recording)

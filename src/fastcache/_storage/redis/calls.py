@@ -68,7 +68,7 @@ class RedisCalls(ForkAware):
         try:
             if client and keys:
                 names, letter = list(map(self._names.name, keys)), b"R" if renews else b"-"
-                records = [self._names.owner(name) + letter for name in names]
+                records = [owner + letter for owner in self._names.owners(names)]
                 replies = client.each(lambda: self._server.script(scripts.RENEW, names, records))
                 still_calling = {key for key, reply in zip(keys, replies, strict=True) if reply}
         finally:

@@ -13,12 +13,30 @@ from redis.exceptions import ClusterCrossSlotError, MovedError, ReadOnlyError
 from ..._base.fork import ForkAware, delaying_fork
 from .server import Command, Server
 
+try:  # redis-py checks each argument first, which for a batch takes longer than the packing
+    from hiredis import pack_command
+except ImportError:
+    pack_command = None  # type: ignore[assignment]
+
 # Redis answered, and said no. Any other exception means that it could not be reached.
 Refusal = redis.ResponseError
 # Commands are built for each attempt, since a token must never be placed twice.
 Build = Callable[[], list[Command]]
 
 _SEND_BYTES = 256 * 1024  # a socket's time-out applies to each piece, so a large value is no outage
+_PACKER: Any = redis.Connection()  # never connected
+STEP_BYTES = 64 * 1024
+
+
+def pack(commands: list[Command]) -> Any:
+    if pack_command is None:
+        return _PACKER.pack_commands(commands)
+    return list(map(pack_command, commands))
+
+
+def steps_in(sizes: list[Any]) -> float:
+    """The time-outs that it may take to read the values whose sizes are among these replies."""
+    return sum([size for size in sizes if type(size) is int]) / STEP_BYTES
 
 
 def describe(error: BaseException) -> str:
@@ -104,7 +122,7 @@ class Client(ForkAware):
     ) -> list[Any]:
         self._busy[connection] = time.monotonic() + limit
         try:
-            packed = connection.pack_commands(commands)
+            packed = pack(commands)
             if sum(map(len, packed)) > _SEND_BYTES:
                 views = [memoryview(part) for part in packed]
                 packed = [
@@ -114,7 +132,9 @@ class Client(ForkAware):
             replies = []
             for _ in commands:
                 try:
-                    replies.append(connection.read_response())
+                    replies.append(reply := connection.read_response())
+                    if limit < math.inf and type(reply) is list and connection in self._busy:
+                        self._busy[connection] += limit * steps_in(reply)
                 except Refusal as refusal:
                     replies.append(refusal.with_traceback(None))
         except BaseException:

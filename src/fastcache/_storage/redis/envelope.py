@@ -4,22 +4,22 @@ import re
 import struct
 import time
 
-from xxhash import xxh3_64_digest, xxh3_128_digest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_digest
 
 from ..._core import Entry
-from ..tags import tags_of
+from ..tags import joined_tags
 from ..tier import Stored
 
 # Every version starts with the magic, the version and the owner's digest, so that a value of ours
 # can be told from one of a longer prefix, or of another application. A token follows, which in an
 # entry is the checksum of the rest.
 _VERSION_1, _VERSION_2 = b"FCE\x01", b"FCE\x02"
-_TOKEN, _CHECKED = 20, 28
-_MARK, _PLAIN = 0, 1  # the next byte in version 2. Other values are for other codecs of the body
+_CHECKED = 28
+_MARK, _PLAIN = b"\x00", b"\x01"  # the next byte in version 2. Other values are for other codecs
 MARK_SIZE = 101
-# Each gives the write time and the deadline, in milliseconds since 1970, and the cost.
-_FIELDS = {_VERSION_1: struct.Struct(">qq8xq32x"), _VERSION_2: struct.Struct(">73xqqq")}
-_SEALED = struct.Struct(">B16s16s16s16s8sqqq")
+# The version, owner, checksum and kind; the write time and deadline, in ms since 1970; the cost.
+_HEADER_1, _HEADER_2 = struct.Struct(">4s16sQ0sqq8xq32x"), struct.Struct(">4s16sQc72xqqq")
+_SEALED = struct.Struct(">c64s8sqqq")
 _LONGEST_MS = 100 * 365 * 86_400_000
 
 
@@ -47,37 +47,38 @@ class Namespace:
     def key(self, name: bytes) -> str:
         return name[len(self._start) :].removeprefix(b"~").decode(errors="surrogatepass")
 
-    def owner(self, name: bytes) -> bytes:
-        return xxh3_128_digest(self._salt + name)
+    def owners(self, names: list[bytes]) -> list[bytes]:
+        """For each name, the digest that a value of ours under it carries."""
+        return list(map(xxh3_128_digest, map(self._salt.__add__, names)))
 
 
 def seal(owner: bytes, entry: Entry, now: float, nonce: bytes) -> tuple[bytes, int]:
     """An entry's bytes, and its milliseconds to live. `now` is on the entry's clock."""
     wall, left = time.time() * 1000, max(int(min((entry.deadline - now) * 1000, _LONGEST_MS)), 1)
     times = int(wall - (now - entry.created) * 1000), int(wall) + left
-    tags = tags_of(entry.scope, entry.model)
-    checked = _SEALED.pack(_PLAIN, *tags, nonce, *times, entry.tokens) + entry.body
+    tags = joined_tags(entry.scope, entry.model)
+    checked = _SEALED.pack(_PLAIN, tags, nonce, *times, entry.tokens) + entry.body
     return _VERSION_2 + owner + xxh3_64_digest(checked) + checked, left
 
 
 def unseal(owner: bytes, value: bytes) -> Stored | None:
     """None for a mark, and for a value that is not ours."""
-    version = value[:4]
-    if not (value.startswith(owner, 4) and version.startswith(b"FCE")):
+    header = _HEADER_1 if value[:4] == _VERSION_1 else _HEADER_2
+    try:
+        version, owned_by, checksum, kind, written, deadline, cost = header.unpack_from(value)
+    except struct.error:  # too short, as a mark is
+        version, owned_by, checksum, kind = value[:4], value[4:20], None, value[28:29] or _PLAIN
+    if owned_by != owner:
         return None
-    if (fields := _FIELDS.get(version)) is None:
-        raise Unusable
-    if version == _VERSION_2 and len(value) > _CHECKED and value[_CHECKED] != _PLAIN:
-        if value[_CHECKED] == _MARK:
+    if header is _HEADER_2 and (kind != _PLAIN or version != _VERSION_2):
+        if version[:3] != b"FCE" or (version, kind) == (_VERSION_2, _MARK):
             return None
         raise Unusable
-    start = _CHECKED + fields.size
-    if len(value) < start or not value.startswith(
-        xxh3_64_digest(memoryview(value)[_CHECKED:]), _TOKEN
-    ):
+    if checksum != xxh3_64_intdigest(memoryview(value)[_CHECKED:]):
         raise Damaged
-    written, deadline, cost = fields.unpack_from(value, _CHECKED)
     # If the writer's clock was ahead of ours, the entry still lives no longer than its whole TTL.
-    if (wall := max(time.time() * 1000, written)) >= deadline:
+    if (wall := time.time() * 1000) < written:
+        wall = written
+    if wall >= deadline:
         raise Unusable
-    return value[start:], (wall - written) / 1000, (deadline - wall) / 1000, cost
+    return value[header.size :], (wall - written) / 1000, (deadline - wall) / 1000, cost

@@ -1,8 +1,5 @@
 """Reads, which callers wait for. On an event loop, those of one turn share a round trip.
 
-A reply to READ holds at most INLINE_BYTES of values, so one time-out is always enough for it. Any
-more are fetched in a second trip, which is given time by their size.
-
 An event loop counts that time in ticks of a timer, not in seconds: while the loop is busy elsewhere
 it does not tick, so its own delay is never held against Redis.
 """
@@ -10,56 +7,30 @@ it does not tick, so its own delay is never held against Redis.
 import asyncio
 import contextlib
 import functools
-import itertools
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import redis
 
 from ..._base.fork import ForkAware
-from . import scripts
+from ..tier import NO_TOKEN
 from .breaker import Breaker
-from .client import Build, Client
+from .client import Build, Client, pack, steps_in
+from .lookups import Lookups, Query
 from .server import Server
 
 Replies = list[Any]
-Run = Callable[[Build, float], Awaitable[Replies]]  # given how many time-outs it may take
 
 _TICKS = 8  # in one time-out
 _IN_FLIGHT = 4
 _CONNECTING = 3  # time-outs, for a handshake of several steps
 
 
-async def _read(server: Server, run: Run, names: list[bytes], records: list[bytes]) -> Replies:
-    parts = await run(lambda: server.script(scripts.READ, names, records), 1 + len(names) / 1000)
-    replies: Replies = parts[0] if len(parts) == 1 else list(itertools.chain.from_iterable(parts))
-    if int in map(type, replies):
-        large = {index: size for index, size in enumerate(replies) if type(size) is int}
-        timeouts = 1 + sum(large.values()) / (scripts.INLINE_BYTES // 2)
-        parts = await run(lambda: server.get([names[index] for index in large]), timeouts)
-        for index, value in zip(large, itertools.chain.from_iterable(parts), strict=True):
-            replies[index] = value if value and value.startswith(b"FCE") else None
-    return replies
-
-
 class Reads(ForkAware):
-    """`abandoned(names, records)` is told of reads that landed after their callers had gone."""
-
-    def __init__(
-        self,
-        server: Server,
-        breaker: Breaker,
-        timeout: float,
-        abandoned: Callable[[list[bytes], list[bytes]], None],
-    ) -> None:
+    def __init__(self, server: Server, lookups: Lookups, breaker: Breaker, timeout: float) -> None:
         super().__init__()
-        self.server, self.breaker, self.timeout, self.abandoned = (
-            server,
-            breaker,
-            timeout,
-            abandoned,
-        )
+        self.server, self.lookups, self.breaker, self.timeout = server, lookups, breaker, timeout
         self.client = Client(server, timeout, patient=False)
         self.by_loop: dict[asyncio.AbstractEventLoop, _LoopReads] = {}
         self.after_fork()
@@ -72,12 +43,12 @@ class Reads(ForkAware):
         # threads, where a caller can stop waiting for it.
         self.threads = ThreadPoolExecutor(256, "fastcache")
 
-    async def blocking(self, names: list[bytes], records: list[bytes]) -> Replies:
+    async def blocking(self, queries: list[Query]) -> Replies:
         try:
-            replies = await _read(self.server, self._run_blocking, names, records)
+            replies = await self.lookups.read(self._run_blocking, queries)
         except Exception as error:
             self.breaker.failed(error)
-            return [None] * len(names)
+            return [NO_TOKEN] * len(queries)
         if self.breaker.failures:
             self.breaker.succeeded()
         return replies
@@ -87,13 +58,12 @@ class Reads(ForkAware):
             return self.threads.submit(self.client.run, build).result(timeouts * self.timeout)
         return self.client.run(build, 3 * timeouts * self.timeout)
 
-    def soon(self, names: list[bytes], records: list[bytes]) -> Awaitable[Replies]:
-        loop = asyncio.get_running_loop()
-        if (reads := self.by_loop.get(loop)) is None:
+    def soon(self, queries: list[Query]) -> Awaitable[Replies]:
+        if (reads := self.by_loop.get(loop := asyncio.get_running_loop())) is None:
             for closed in [old for old in list(self.by_loop) if old.is_closed()]:
                 self.by_loop.pop(closed, None)
             reads = self.by_loop[loop] = _LoopReads(self, loop)
-        return reads.add(names, records)
+        return reads.add(queries)
 
     async def close_this_loops(self) -> None:
         if reads := self.by_loop.get(asyncio.get_running_loop()):
@@ -113,8 +83,7 @@ _inherited: list[object] = []
 
 class _Batch:
     def __init__(self) -> None:
-        self.names: list[bytes] = []
-        self.records: list[bytes] = []
+        self.queries: list[Query] = []
         self.waiters: list[tuple[asyncio.Future[Replies], int, int]] = []
         self.task: asyncio.Task[None] | None = None
         self.ticks_left = _TICKS
@@ -127,7 +96,7 @@ class _Batch:
             if future.done():
                 all_waited = False
             else:
-                future.set_result(replies[start:end] if replies else [None] * (end - start))
+                future.set_result(replies[start:end] if replies else [NO_TOKEN] * (end - start))
         return all_waited
 
 
@@ -163,17 +132,17 @@ class _LoopReads:
     def close_soon(self) -> None:
         self._closing = asyncio.ensure_future(self.lifetime.aclose())
 
-    def add(self, names: list[bytes], records: list[bytes]) -> asyncio.Future[Replies]:
+    def add(self, queries: list[Query]) -> asyncio.Future[Replies]:
         if (batch := self._next) is None:
             batch = self._next = _Batch()
             if len(self._flying) < _IN_FLIGHT:
                 self._launch(batch)
             if self._timer is None:
-                self._timer = self._loop.call_later(self._owner.timeout / _TICKS, self._tick)
-        future, start = self._loop.create_future(), len(batch.names)
-        batch.names += names
-        batch.records += records
-        batch.waiters.append((future, start, start + len(names)))
+                # The first tick comes late, as it nearly always finds nothing to do.
+                self._timer = self._loop.call_later(2 * self._owner.timeout / _TICKS, self._tick)
+        future, start = self._loop.create_future(), len(batch.queries)
+        batch.queries += queries
+        batch.waiters.append((future, start, start + len(queries)))
         return future
 
     def _launch(self, batch: _Batch) -> None:
@@ -186,7 +155,7 @@ class _LoopReads:
         owner, replies = self._owner, None
         try:
             run = functools.partial(self._run, batch)
-            replies = await _read(owner.server, run, batch.names, batch.records)
+            replies = await owner.lookups.read(run, batch.queries)
             if owner.breaker.failures and not batch.is_late:
                 owner.breaker.succeeded()
         except Exception as error:
@@ -194,7 +163,7 @@ class _LoopReads:
                 owner.breaker.failed(error)
         finally:
             if not batch.answer(replies):
-                owner.abandoned(batch.names, batch.records)
+                owner.lookups.abandon(batch.queries)
             batch.task = None
             self._flying.discard(batch)
             if self._next and self._next.task is None:
@@ -210,7 +179,7 @@ class _LoopReads:
             if generation == server.generation:
                 # If this fails, most likely the server closed the connection while it was idle.
                 with contextlib.suppress(redis.ConnectionError):
-                    return await self._exchange(generation, connection, build)
+                    return await self._exchange(batch, generation, connection, build)
             await connection.disconnect(nowait=True)
         generation, connection = server.generation, server.connection(None)
         batch.ticks_left = _CONNECTING * _TICKS
@@ -220,12 +189,18 @@ class _LoopReads:
             await connection.disconnect(nowait=True)
             raise
         batch.ticks_left = ticks
-        return await self._exchange(generation, connection, build)
+        return await self._exchange(batch, generation, connection, build)
 
-    async def _exchange(self, generation: int, connection: Any, build: Build) -> Replies:
+    async def _exchange(
+        self, batch: _Batch, generation: int, connection: Any, build: Build
+    ) -> Replies:
         try:
-            await connection.send_packed_command(connection.pack_commands(commands := build()))
-            replies = [await connection.read_response() for _ in commands]
+            await connection.send_packed_command(pack(commands := build()))
+            replies = []
+            for _ in commands[1:]:
+                replies.append(sizes := await connection.read_response())
+                batch.ticks_left += int(_TICKS * steps_in(sizes))
+            replies.append(await connection.read_response())
         except BaseException:
             await connection.disconnect(nowait=True)
             raise

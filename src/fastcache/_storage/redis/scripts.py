@@ -9,11 +9,12 @@ A mark's time to live also says whether its caller is alive. It is IDLE_MS, and 
 topping it up by LEASE_MS, so a call whose process has died ends by itself.
 """
 
+import re
+
 from .envelope import MARK_SIZE
 
 IDLE_MS = 15 * 60 * 1000
 LEASE_MS = 2000
-INLINE_BYTES = 128 * 1024  # of values in one reply to READ
 
 # Redis does not say which command of a script it refused, so `call` adds that.
 _CALL = """
@@ -25,12 +26,15 @@ local function call(command, ...) return check(redis.pcall(command, ...), comman
 """
 
 
-def _for_each_key(body: str) -> bytes:
-    return (
-        _CALL
-        + f"""
+def _script(source: str) -> bytes:
+    """Redis hashes the text at each call, so it goes without its indentation."""
+    return re.sub(r"\n\s*", "\n", _CALL + source).encode()
+
+
+def _for_each_key(body: str, first: str = "") -> bytes:
+    return _script(f"""
 local nonce, me, width = ARGV[1], ARGV[2], #ARGV[3] / #KEYS
-local IDLE, CALLING, room = {IDLE_MS}, {IDLE_MS + LEASE_MS}, {INLINE_BYTES}
+local IDLE, CALLING = {IDLE_MS}, {IDLE_MS + LEASE_MS}
 local NOBODY = ('\\0'):rep(8)
 local function is_ours(value, owner) return value:sub(1, 3) == 'FCE' and value:sub(5, 20) == owner end
 local function is_mark(value) return value:byte(4) == 2 and value:byte(29) == 0 end
@@ -40,24 +44,27 @@ local function head_of(name, owner)
   local head = call('GETRANGE', name, 0, {MARK_SIZE - 1})
   return head and is_ours(head, owner) and head
 end
-local function step(i, name, owner, letter, own)
+local function step(i, name)
+{first}
+  local record = ARGV[3]:sub((i - 1) * width + 1, i * width)
+  local owner, letter, own = record:sub(1, 16), record:sub(17, 17), record:sub(18)
 {body}
 end
 local replies = {{}}
-for i, name in ipairs(KEYS) do
-  local record = ARGV[3]:sub((i - 1) * width + 1, i * width)
-  replies[i] = step(i, name, record:sub(1, 16), record:sub(17, 17), record:sub(18)) or false
-end
+for i, name in ipairs(KEYS) do replies[i] = step(i, name) or false end
 return replies
-"""
-    ).encode()
+""")
 
 
-# Given an Intent and tags. It replies with an entry; or its size, if the reply is full; or `M` and
-# a token; or `B` and a token, if another process is calling. A mark with other tags gives no token,
+# Given an Intent and tags. It replies with an entry; or its size, if that is over ARGV[4]; or `M`
+# and a token; or `B` and a token, if another process is calling. A mark with other tags gives no token,
 # since a purge of ours would leave it. A server that refuses writes still serves the reads.
-READ = _for_each_key(f"""
-  local size = call('STRLEN', name)
+READ = _for_each_key(
+    first=f"""
+  local size = redis.pcall('STRLEN', name)
+  if type(size) == 'table' then return check(size, 'STRLEN') end
+  if size > {MARK_SIZE} and (ARGV[4] == '0' or size > tonumber(ARGV[4])) then return size end""",
+    body="""
   if size == 0 then
     if letter == 'L' then return end
     local calls = letter == 'C'
@@ -65,10 +72,8 @@ READ = _for_each_key(f"""
     local done = redis.pcall('SET', name, mark, 'NX', 'PX', calls and CALLING or IDLE)
     return done and done.ok and 'M' .. nonce
   end
-  if not size or size > math.max(room, {MARK_SIZE}) then return size end
   local value = call('GET', name)
   if not is_ours(value, owner) then return end
-  room = room - size
   if not is_mark(value) then return value end
   if letter == 'L' then return end
   local token, left = value:sub(30, 93) == own and value:sub(21, 28) or '', call('PTTL', name)
@@ -79,7 +84,8 @@ READ = _for_each_key(f"""
     redis.pcall('PEXPIRE', name, IDLE)
   end
   return 'M' .. token
-""")
+""",
+)
 
 # Takes a token for a write that has none, given tags, and `R` if it may replace an entry.
 CLAIM = _for_each_key("""
@@ -151,9 +157,7 @@ PROBE = _for_each_key("""
 # The log. ARGV[1] is the least id to use, and the events follow. An id is the last one, plus 2 KiB,
 # plus the event's size, so keeping the last 16 MiB of ids keeps 4,096 events and 8 MiB of them.
 # XTRIM comes first because a full Redis lets a script finish once it has begun to write.
-APPEND = (
-    _CALL
-    + """
+APPEND = _script("""
 local last = call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]
 local id = last and tonumber(last[1]:match('%d+')) or 0
 call('XTRIM', KEYS[1], 'MINID', '~', string.format('%.0f', math.max(id - 2^24, 0)))
@@ -163,9 +167,6 @@ for i = 2, #ARGV do
   call('XADD', KEYS[1], string.format('%.0f-0', id), 'event', ARGV[i])
 end
 return not last and {string.format('%.0f-0', id), {'event', ARGV[#ARGV]}}
-"""
-).encode()
-EVENTS_FROM = (_CALL + "return call('XRANGE', KEYS[1], ARGV[1], '+')").encode()
-LAST_EVENT = (
-    _CALL + "return call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1] or false"
-).encode()
+""")
+EVENTS_FROM = _script("return call('XRANGE', KEYS[1], ARGV[1], '+')")
+LAST_EVENT = _script("return call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1] or false")

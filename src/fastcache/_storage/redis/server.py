@@ -14,7 +14,7 @@ from redis.retry import Retry
 from ..._base.fork import ForkAware, delaying_fork
 from .settings import Settings, parameters
 
-Command = Sequence[Any]
+Command = tuple[Any, ...]
 KEYS_PER_SCRIPT = 1000
 _MOVE_SECONDS = 0.25
 

@@ -10,6 +10,7 @@ import contextlib
 import multiprocessing.util
 import threading
 import time
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,14 +20,15 @@ from ..._base.stats import Counters, Stats
 from ..memory import Memory
 from ..queue import Write, WriteQueue
 from ..runners import Runner, Signal
-from ..tags import Tags, Target
-from ..tier import NO_TOKEN, Intent, Miss, Stored
+from ..tags import Target
+from ..tier import CALL, FILL, Intent, Miss, Stored
 from . import scripts
 from .breaker import Breaker
 from .calls import RedisCalls
 from .client import Client, Refusal, describe
-from .envelope import Damaged, Namespace, Unusable, unseal
+from .envelope import Namespace
 from .invalidations import InvalidationLog
+from .lookups import Lookups
 from .reads import Reads
 from .server import Command, Server
 from .settings import read_settings
@@ -37,7 +39,6 @@ codecs.lookup("idna")  # else getaddrinfo imports it, and a fork in mid-import h
 _LISTEN_SECONDS = 0.5
 _PROBE_SECONDS = 0.1
 _WATCH_SECONDS = 0.25
-_CALL, _FILL = Intent.CALL.value, Intent.FILL.value
 
 
 class RedisTier(ForkAware):
@@ -57,9 +58,10 @@ class RedisTier(ForkAware):
         self._client = Client(server, patience, patient=True)
         self._listener = Client(server, patience + _LISTEN_SECONDS, patient=True)
         self._breaker = Breaker()
-        self._reads = Reads(server, self._breaker, timeout, self._end_calls)
         self._log = InvalidationLog(self._names.log, server, memory)
         self.queue = WriteQueue(memory.overtaken)
+        self._lookups = Lookups(server, self._names, self.queue)
+        self._reads = Reads(server, self._lookups, self._breaker, timeout)
         self.calls = RedisCalls(server, self._names, self.queue.wake)
         self._writes = Writes(self._client, server, self._names, self._log, memory, self.calls)
         self._is_closed = self._was_started = False
@@ -103,38 +105,14 @@ class RedisTier(ForkAware):
 
     # Reading
 
-    async def read(
-        self, runner: Runner, keys: list[str], tags: Tags, intent: Intent
-    ) -> list[Stored | Miss]:
-        namespace, all_tags, letter = self._names, b"".join(tags), intent._value_
-        names, records = [], []
-        for key in keys:
-            names.append(name := namespace.name(key))
-            records.append(namespace.owner(name) + letter + all_tags)
-            letter = _FILL if letter is _CALL else letter
-        replies = await (self._reads.soon if runner.is_async else self._reads.blocking)(
-            names, records
-        )
-        for index, reply in enumerate(replies):
-            if reply is None:
-                replies[index] = NO_TOKEN
-            elif len(reply) <= 9 and reply[0] in b"MB":
-                replies[index] = Miss(reply[1:] or None, reply.startswith(b"B"))
-            else:
-                try:
-                    replies[index] = unseal(records[index][:16], reply) or NO_TOKEN
-                except Unusable:
-                    replies[index] = Miss(is_occupied=True)
-                except Damaged:
-                    self._counters.add("damaged")
-                    self.queue.put(Write(keys[index], None, replaces=True))
-                    replies[index] = NO_TOKEN
-        return replies
-
-    def _end_calls(self, names: list[bytes], records: list[bytes]) -> None:
-        for name, record in zip(names, records, strict=True):
-            if record[16:17] == _CALL:
-                self.queue.put(Write(self._names.key(name), None))
+    def read(
+        self, runner: Runner, keys: list[str], tags: bytes, intent: Intent
+    ) -> Awaitable[list[Stored | Miss]]:
+        queries = [(keys[0], intent + tags)]
+        if len(keys) > 1:
+            record = (FILL if intent is CALL else intent) + tags
+            queries += [(key, record) for key in keys[1:]]
+        return self._reads.soon(queries) if runner.is_async else self._reads.blocking(queries)
 
     # Changing
 
@@ -242,7 +220,8 @@ class RedisTier(ForkAware):
             "queued": len(self.queue),
             "dropped_writes": self.queue.dropped,
             "lost_logs": self._log.losses,
-        } | {name: self._counters[name] for name in ("writes", "write_errors", "damaged")}
+            "damaged": self._lookups.damaged,
+        } | {name: self._counters[name] for name in ("writes", "write_errors")}
 
     # Ending
 

@@ -16,7 +16,7 @@ import time
 from ..._base.fork import ForkAware
 from ..memory import Memory
 from ..queue import Write
-from ..tags import EVERYTHING, Tags, Target, tags_of
+from ..tags import EVERYTHING, Tags, Target, joined_tags
 from . import scripts
 from .calls import RedisCalls
 from .client import Client
@@ -66,10 +66,10 @@ class Writes(ForkAware):
 
     def _claim(self, writes: list[Write]) -> None:
         names, records = [self._names.name(write.key) for write in writes], []
-        for write, name in zip(writes, names, strict=True):
+        for write, owner in zip(writes, self._names.owners(names), strict=True):
             assert write.entry
-            tags = b"".join(tags_of(write.entry.scope, write.entry.model))
-            records.append(self._names.owner(name) + (b"R" if write.replaces else b"-") + tags)
+            tags = joined_tags(write.entry.scope, write.entry.model)
+            records.append(owner + (b"R" if write.replaces else b"-") + tags)
         tokens = self._client.each(lambda: self._server.script(scripts.CLAIM, names, records))
         for write, token in zip(writes, tokens, strict=True):
             write.token = token
@@ -77,8 +77,8 @@ class Writes(ForkAware):
     def _fill(self, writes: list[Write]) -> None:
         names, records, values = [self._names.name(write.key) for write in writes], [], []
         now, nonce, memory = self._memory.entries.now(), os.urandom(8), self._memory
-        for write, name in zip(writes, names, strict=True):
-            owner, value, left = self._names.owner(name), b"", 0
+        for write, owner in zip(writes, self._names.owners(names), strict=True):
+            value, left = b"", 0
             if write.entry and write.token and not memory.is_stale(write.entry):
                 value, left = seal(owner, write.entry, now, nonce)
             letter = b"R" if write.replaces else b"-" if write.key in self._calls.active else b"E"
@@ -108,7 +108,7 @@ class Writes(ForkAware):
     def _remove(self, names: list[bytes], covering: Tags) -> list[str]:
         if not names:
             return []
-        records, tags = [self._names.owner(name) + b"-" for name in names], b"".join(covering)
+        records, tags = [owner + b"-" for owner in self._names.owners(names)], b"".join(covering)
         replies = self._client.each(
             lambda: self._server.script(scripts.REMOVE, names, records, tags)
         )
