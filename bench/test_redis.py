@@ -208,7 +208,7 @@ def test_invalidation_delay(server, how, others):
 def test_purge(server, others):
     if others == "other tenants'":
         with LLMCache(redis=server.url, redis_timeout=5, max_size=1) as cache:
-            small = workloads.answer(200)
+            small = workloads.answer(600)
             for n in range(1_000_000):
                 found = cache.lookup("chat", b'{"seed":%d}' % n, scope="b", refresh=True)
                 found.replaces = False  # so that no lookup reads, and no write is announced

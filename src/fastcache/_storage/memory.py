@@ -82,11 +82,16 @@ class Memory:
         entries = self.entries
         entries.fence()  # from here on a stale entry cannot enter, so one pass finds them all
         if isinstance(target, Tags):
-            held = self._covered(target)
+            held = entries.entries()
         else:
             held = [entry for key in target if (entry := entries.get(key, False))]
-        held = [e for e in held if e.started <= now and (e.is_copy or not only_copies)]
-        removed = {entry.key for entry in held if entries.discard(entry)}
+        if only_copies:  # a first announcement has dealt with the older ones
+            first = self.overtaken.invalidations.time_of(target)
+            held = [entry for entry in held if entry.started > first and entry.is_copy]
+        if isinstance(target, Tags) and target != EVERYTHING:
+            covers = functools.cache(lambda scope, model: target.covers(tags_of(scope, model)))
+            held = [entry for entry in held if covers(entry.scope, entry.model)]
+        removed = {entry.key for entry in held if entry.started <= now and entries.discard(entry)}
         if isinstance(target, Tags):
             entries.fence()  # the memo holds prompts, and a hit that is under way would add one
             entries.clear_memo()
@@ -103,9 +108,3 @@ class Memory:
         self.entries.fence()
         if held := self.entries.get(key, False):
             self.entries.discard(held)
-
-    def _covered(self, target: Tags) -> list[Entry]:
-        if target == EVERYTHING:
-            return self.entries.entries()
-        covers = functools.cache(lambda scope, model: target.covers(tags_of(scope, model)))
-        return [entry for entry in self.entries.entries() if covers(entry.scope, entry.model)]

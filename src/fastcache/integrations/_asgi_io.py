@@ -1,7 +1,6 @@
 """ASGI's types, and reading and answering a request."""
 
-import collections
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from ._freshness import Header
@@ -29,11 +28,11 @@ async def read_body(
     return b"".join(message.get("body", b"") for message in messages), []
 
 
-def replaying(messages: Iterable[Message], receive: Receive) -> Receive:
-    pending = collections.deque(messages)
+def replaying(messages: list[Message], receive: Receive) -> Receive:
+    pending = messages[::-1]
 
     async def replay() -> Message:
-        return pending.popleft() if pending else await receive()
+        return pending.pop() if pending else await receive()
 
     return replay
 

@@ -131,10 +131,15 @@ class CacheMiddleware:
             return await self.app(asgi, io.with_request(body, receive), send)
         if exchange is None:
             engine.count(found)
-        elif await self._complete(exchange, vary, asgi, body, receive, send):
-            return
         else:
-            found = exchange.found
+            forward = Forward(self.app, asgi, receive, send, learned, vary)
+            if self._on_hit:
+                if not await self._run_with_hook(exchange, forward, asgi, body, receive, send):
+                    return
+            else:
+                await exchange.run(forward)
+            if not (found := exchange.found).hit:  # the app has answered
+                return
         headers = hit_headers(found, service)
         if learned:
             headers += learned.header_for(asgi["path"])
@@ -158,16 +163,16 @@ class CacheMiddleware:
     ) -> None:
         await self.app(asgi, io.with_request(body, receive), io.adding(bypass_status(reason), send))
 
-    async def _complete(
+    async def _run_with_hook(
         self,
         exchange: Exchange,
-        vary: object,
+        forward: Forward,
         asgi: AsgiScope,
         body: bytes,
         receive: Receive,
         send: Send,
     ) -> bool:
-        """Return whether the client has been answered. If not, the exchange has found a hit."""
+        """Return False if `on_hit` has refused, and the client has been answered otherwise."""
         verdict: Any = None
         reason = "declined"
 
@@ -182,14 +187,13 @@ class CacheMiddleware:
                 verdict, reason = False, "error"
             return verdict is None or verdict is True
 
-        forward = Forward(self.app, asgi, receive, send, self._learned, vary)
-        if await exchange.run(forward, approve if self._on_hit else None):
-            return not exchange.found.hit
+        if await exchange.run(forward, approve):
+            return True
         if verdict is False:
             await self._pass_on(asgi, body, receive, send, reason)
         else:
             await verdict(asgi, io.with_request(body, receive), send)
-        return True
+        return False
 
 
 async def _result(value: Soon[T]) -> T:

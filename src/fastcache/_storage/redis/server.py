@@ -1,6 +1,7 @@
 """Which server to talk to: a fixed address, the primary that Sentinel names, or a cluster."""
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Sequence
@@ -32,6 +33,10 @@ class Server(ForkAware):
     def after_fork(self) -> None:
         self._cluster: Any = None
         self.id = os.urandom(8)  # this process's, in marks and events
+        self._nonces = itertools.count(int.from_bytes(os.urandom(8)) >> 1)
+
+    def nonce(self) -> bytes:
+        return next(self._nonces).to_bytes(8)
 
     # Commands
 
@@ -44,7 +49,7 @@ class Server(ForkAware):
         values: Sequence[bytes] = (),
     ) -> list[Command]:
         """One of scripts.py's scripts on entries, for all these names."""
-        step, nonce = 1 if self.is_cluster else KEYS_PER_SCRIPT, os.urandom(8)
+        step, nonce = 1 if self.is_cluster else KEYS_PER_SCRIPT, self.nonce()
         return [
             (
                 *(b"EVAL", source, len(part := names[at : at + step]), *part, nonce, self.id),

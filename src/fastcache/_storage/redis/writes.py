@@ -9,7 +9,6 @@ the token was there before the change began, which takes it away.
 The second announcement is for readers, who may have copied the old value in the meantime.
 """
 
-import os
 import threading
 import time
 
@@ -76,7 +75,7 @@ class Writes(ForkAware):
 
     def _fill(self, writes: list[Write]) -> None:
         names, records, values = [self._names.name(write.key) for write in writes], [], []
-        now, nonce, memory = self._memory.entries.now(), os.urandom(8), self._memory
+        now, nonce, memory = self._memory.entries.now(), self._server.nonce(), self._memory
         for write, owner in zip(writes, self._names.owners(names), strict=True):
             value, left = b"", 0
             if write.entry and write.token and not memory.is_stale(write.entry):
