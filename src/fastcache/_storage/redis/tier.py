@@ -24,7 +24,7 @@ from ..tags import Target
 from ..tier import CALL, FILL, Intent, Miss, Stored
 from . import scripts
 from .breaker import Breaker
-from .calls import RedisCalls
+from ..calls import RedisCalls
 from .client import Client, Refusal, describe
 from .envelope import Namespace
 from .invalidations import InvalidationLog

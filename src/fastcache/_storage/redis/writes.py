@@ -17,7 +17,7 @@ from ..memory import Memory
 from ..queue import Write
 from ..tags import EVERYTHING, Tags, Target, joined_tags
 from . import scripts
-from .calls import RedisCalls
+from ..calls import RedisCalls
 from .client import Client
 from .envelope import Namespace, seal
 from .invalidations import InvalidationLog

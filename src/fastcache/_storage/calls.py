@@ -4,12 +4,12 @@ import collections
 import time
 from collections.abc import Callable
 
-from ..._base.fork import ForkAware
-from ..runners import Signal
-from . import scripts
-from .client import Client
-from .envelope import Namespace
-from .server import Server
+from .._base.fork import ForkAware
+from .runners import Signal
+from .redis import scripts
+from .redis.client import Client
+from .redis.envelope import Namespace
+from .redis.server import Server
 
 _RENEW_SECONDS = scripts.LEASE_MS / 4000
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.004, 0.05
