@@ -1,51 +1,52 @@
-"""This process's provider calls, and those of others that it waits for. One script tends both."""
+"""This process's provider calls, as a second tier's marks show them, and the others' that it awaits."""
 
-import collections
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from .._base.fork import ForkAware
 from .runners import Signal
-from .redis import scripts
-from .redis.client import Client
-from .redis.envelope import Namespace
-from .redis.server import Server
 
-_RENEW_SECONDS = scripts.LEASE_MS / 4000
+LEASE_SECONDS = 2  # a call that is not renewed for this long has ended
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.004, 0.05
 
+# Given keys and whether to renew this process's calls, it returns those that others are calling for.
+Poll = Callable[[list[str], bool], Collection[str]]
 
-class RedisCalls(ForkAware):
-    def __init__(self, server: Server, names: Namespace, wake: Callable[[], None]) -> None:
+
+class Calls(ForkAware):
+    """The tier's thread calls `tend`, so all waiters share one poll. `wake` tells it of a new one."""
+
+    def __init__(self, wake: Callable[[], None]) -> None:
         super().__init__()
-        self._server, self._names, self._wake = server, names, wake
-        self._renew_at = self._poll_at = 0.0
-        self._pause = _FIRST_POLL_SECONDS
+        self._wake = wake
+        self._renew_at = self._poll_at = self._pause = 0.0
         self.after_fork()
 
     def after_fork(self) -> None:
-        self.active = collections.Counter[str]()  # requests that call for a key, or wait to
+        self.active: dict[str, int] = {}  # how many requests call for each key, or wait to
         self._watched: dict[str, Signal[bool]] = {}
 
     def begin(self, key: str) -> None:
+        """Keep this process's claim on a key alive, once a read with CALL has made it."""
         with self.lock:
             self.active[key] = self.active.get(key, 0) + 1
 
     def end(self, key: str) -> bool:
+        """Undo one `begin`. Return whether it was the last."""
         with self.lock:
-            if left := self.active.pop(key, 1) - 1:
+            if (left := self.active.get(key, 1) - 1) > 0:
                 self.active[key] = left
             else:
-                self._watched.pop(key, None)
+                self.active.pop(key, None), self._watched.pop(key, None)
         return not left
 
     def watch(self, key: str) -> Signal[bool]:
+        """A signal, set to True, for when no other process is calling for a key that has begun."""
         with self.lock:
-            if (signal := self._watched.get(key)) is None:
-                if not self._watched:
-                    self._pause = _FIRST_POLL_SECONDS
-                    self._poll_at = time.monotonic() + self._pause
-                signal = self._watched[key] = Signal()
+            if not self._watched:
+                self._pause = _FIRST_POLL_SECONDS
+                self._poll_at = time.monotonic() + self._pause
+            signal = self._watched.get(key) or self._watched.setdefault(key, Signal())
         self._wake()
         return signal
 
@@ -53,33 +54,26 @@ class RedisCalls(ForkAware):
         due = min(self._renew_at, self._poll_at) if self._watched else self._renew_at
         return due - time.monotonic()
 
-    def tend(self, client: Client | None) -> None:
-        """Renew and poll, if either is due. Without a client, or if it fails, nobody waits on."""
-        if client and self.seconds_to_chores() > 0:
+    def tend(self, poll: Poll | None) -> None:
+        """Renew and poll, if either is due. Without `poll`, or if it raises, nobody waits on."""
+        if poll and self.seconds_to_chores() > 0:
             return
         with self.lock:
             if renews := time.monotonic() >= self._renew_at:
-                self._renew_at = time.monotonic() + _RENEW_SECONDS
-            keys, watched = (
-                list(self.active.copy() if renews else self._watched),
-                self._watched.copy(),
-            )
-        still_calling: set[str] = set()
+                self._renew_at = time.monotonic() + LEASE_SECONDS / 4
+            keys, watched = list(self.active if renews else self._watched), self._watched.copy()
+        going_on: Collection[str] = ()
         try:
-            if client and keys:
-                names, letter = list(map(self._names.name, keys)), b"R" if renews else b"-"
-                records = [owner + letter for owner in self._names.owners(names)]
-                replies = client.each(lambda: self._server.script(scripts.RENEW, names, records))
-                still_calling = {key for key, reply in zip(keys, replies, strict=True) if reply}
+            if poll and keys:
+                going_on = poll(keys, renews)
         finally:
             with self.lock:
                 self._pause = min(2 * self._pause, _LAST_POLL_SECONDS)
                 self._poll_at = time.monotonic() + self._pause
                 ended = [
-                    key
-                    for key in watched.keys() - still_calling
-                    if self._watched.get(key) is watched[key]
+                    self._watched.pop(key)
+                    for key, signal in watched.items()
+                    if key not in going_on and self._watched.get(key) is signal
                 ]
-                signals = [self._watched.pop(key) for key in ended]
-            for signal in signals:
+            for signal in ended:
                 signal.set_result(True)

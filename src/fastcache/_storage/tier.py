@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, NewType, Protocol
 
 from .._base.stats import Stats
+from .calls import Calls
 from .queue import WriteQueue
-from .runners import Runner, Signal
+from .runners import Runner
 from .tags import Target
 
 # What a reader will do about a miss.
@@ -33,31 +34,16 @@ NO_TOKEN = Miss()
 Stored = tuple[bytes, float, float, int]
 
 
-class Calls(Protocol):
-    """The provider calls that marks stand for."""
-
-    def begin(self, key: str) -> None:
-        """Keep this process's claim on a key alive, once a read with CALL has made it."""
-
-    def end(self, key: str) -> bool:
-        """Undo one `begin`. Return whether it was the last."""
-
-    def watch(self, key: str) -> Signal[bool]:
-        """A signal, set to True, for when no other process is calling for a key that has begun."""
-
-
 class SecondTier(Protocol):
     """It tells Memory of other processes' invalidations, and sends what its queue is given."""
 
     queue: WriteQueue
+    calls: Calls
     workers: ThreadPoolExecutor  # for short work that an event loop must not wait for
 
     @property
     def is_ready(self) -> bool:
         """Whether to read from it now. If not, ask `become_ready`."""
-
-    @property
-    def calls(self) -> Calls: ...
 
     def start(self) -> bool:
         """Make sure that its threads run. False once it is closed."""

@@ -73,23 +73,20 @@ class Client(ForkAware):
                 raise
         return self._run(build, limit)
 
-    def each(self, build: Build) -> list[Any]:
-        """The replies of a script on entries, one for each name."""
-        return [reply for replies in self.run(build) for reply in replies]
-
     def scan(self, pattern: bytes, count: int) -> Iterator[list[bytes]]:
         """The names that match, a page at a time."""
-        for node in self._server.cluster().get_primaries() if self._server.is_cluster else [None]:
-            cursor = None
-            while cursor != 0:
-                command = b"SCAN", cursor or 0, b"MATCH", pattern, b"COUNT", count
+        cluster = self._server.is_cluster and self._server.cluster()
+        for node in cluster.get_primaries() if cluster else [None]:
+            cursor = b"0"
+            while True:
+                command = b"SCAN", cursor, b"MATCH", pattern, b"COUNT", count
                 if node:
-                    on_node = self._server.cluster().get_redis_connection(node)
-                    place, names = on_node.scan(cursor or 0, pattern, count)
+                    cursor, names = cluster.get_redis_connection(node).scan(*command[1::2])
                 else:
-                    ((place, names),) = self.run(lambda: [command])  # noqa: B023
-                cursor = int(place)
+                    ((cursor, names),) = self.run([command].copy)
                 yield names
+                if int(cursor) == 0:
+                    break
 
     def _run(self, build: Build, limit: float) -> list[Any]:
         if self._is_closed:

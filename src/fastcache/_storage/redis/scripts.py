@@ -6,15 +6,15 @@ ours, a letter, and the script's own part. envelope.py has the layout of the val
 count from 1 here.
 
 A mark's time to live also says whether its caller is alive. It is IDLE_MS, and the caller keeps
-topping it up by LEASE_MS, so a call whose process has died ends by itself.
+topping it up by a lease, so a call whose process has died ends by itself.
 """
 
 import re
 
+from ..calls import LEASE_SECONDS
 from .envelope import MARK_SIZE
 
 IDLE_MS = 15 * 60 * 1000
-LEASE_MS = 2000
 
 # Redis does not say which command of a script it refused, so `call` adds that.
 _CALL = """
@@ -34,7 +34,7 @@ def _script(source: str) -> bytes:
 def _for_each_key(body: str, first: str = "") -> bytes:
     return _script(f"""
 local nonce, me, width = ARGV[1], ARGV[2], #ARGV[3] / #KEYS
-local IDLE, CALLING = {IDLE_MS}, {IDLE_MS + LEASE_MS}
+local IDLE, CALLING = {IDLE_MS}, {IDLE_MS + 1000 * LEASE_SECONDS}
 local NOBODY = ('\\0'):rep(8)
 local function is_ours(value, owner) return value:sub(1, 3) == 'FCE' and value:sub(5, 20) == owner end
 local function is_mark(value) return value:byte(4) == 2 and value:byte(29) == 0 end

@@ -4,10 +4,8 @@ They start at first use. One sends the queue's writes and tends the provider cal
 invalidation log, and probes after an outage. One cuts off blocking reads that have lasted too long.
 """
 
-import atexit
 import codecs
 import contextlib
-import multiprocessing.util
 import threading
 import time
 from collections.abc import Awaitable
@@ -17,6 +15,8 @@ from typing import Any
 from ..._base.errors import RedisUnavailable
 from ..._base.fork import ForkAware
 from ..._base.stats import Counters, Stats
+from .. import at_exit
+from ..calls import Calls
 from ..memory import Memory
 from ..queue import Write, WriteQueue
 from ..runners import Runner, Signal
@@ -24,7 +24,6 @@ from ..tags import Target
 from ..tier import CALL, FILL, Intent, Miss, Stored
 from . import scripts
 from .breaker import Breaker
-from ..calls import RedisCalls
 from .client import Client, Refusal, describe
 from .envelope import Namespace
 from .invalidations import InvalidationLog
@@ -62,7 +61,7 @@ class RedisTier(ForkAware):
         self.queue = WriteQueue(memory.overtaken)
         self._lookups = Lookups(server, self._names, self.queue)
         self._reads = Reads(server, self._lookups, self._breaker, timeout)
-        self.calls = RedisCalls(server, self._names, self.queue.wake)
+        self.calls = Calls(self.queue.wake)
         self._writes = Writes(self._client, server, self._names, self._log, memory, self.calls)
         self._is_closed = self._was_started = False
         self.after_fork()
@@ -89,7 +88,7 @@ class RedisTier(ForkAware):
             with self.lock:
                 if not self._threads and not self._is_closed:
                     self._was_started, self._give_up_at = True, time.monotonic() + self._patience
-                    _running.add(self)
+                    at_exit.closers.add(self.close_now)
                     self._threads = [
                         threading.Thread(target=run, name="fastcache", daemon=True)
                         for run in (self._send_writes, self._follow_log, self._watch_reads)
@@ -129,7 +128,9 @@ class RedisTier(ForkAware):
             batch = self.queue.take(self.calls.seconds_to_chores)
             self.queue.settle(batch, self._send(batch) if batch else None)
             with contextlib.suppress(Exception):  # a call that is not renewed lapses
-                self.calls.tend(None if self._breaker.is_open or self._is_closed else self._client)
+                self.calls.tend(
+                    None if self._breaker.is_open or self._is_closed else self._writes.renew
+                )
 
     def _send(self, batch: list[Write]) -> Exception | None:
         entries = sum([write.entry is not None for write in batch])
@@ -171,7 +172,7 @@ class RedisTier(ForkAware):
         for client in (self._listener, self._client):
             client.close()
         self._server.disconnect()
-        _running.discard(self)
+        at_exit.closers.discard(self.close_now)
 
     def _make_contact(self) -> None:
         try:
@@ -251,21 +252,3 @@ class RedisTier(ForkAware):
 
 def _unavailable(what: str, error: Exception) -> RedisUnavailable:
     return RedisUnavailable(f"{what} did not reach Redis ({describe(error)})")
-
-
-_running: set[RedisTier] = set()
-
-
-@atexit.register
-def _flush_at_exit() -> None:
-    for tier in list(_running):
-        tier.close_now()
-
-
-def _flush_when_process_ends(_anchor: object = None) -> None:
-    """A child that multiprocessing forks skips atexit, and forgets its parent's finalisers."""
-    multiprocessing.util.Finalize(None, _flush_at_exit, exitpriority=0)
-
-
-_flush_when_process_ends()
-multiprocessing.util.register_after_fork(_flush_at_exit, _flush_when_process_ends)

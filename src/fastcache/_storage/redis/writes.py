@@ -9,15 +9,18 @@ the token was there before the change began, which takes it away.
 The second announcement is for readers, who may have copied the old value in the meantime.
 """
 
+import itertools
 import threading
 import time
+from collections.abc import Sequence
+from typing import Any
 
 from ..._base.fork import ForkAware
+from ..calls import Calls
 from ..memory import Memory
 from ..queue import Write
 from ..tags import EVERYTHING, Tags, Target, joined_tags
 from . import scripts
-from ..calls import RedisCalls
 from .client import Client
 from .envelope import Namespace, seal
 from .invalidations import InvalidationLog
@@ -36,7 +39,7 @@ class Writes(ForkAware):
         names: Namespace,
         log: InvalidationLog,
         memory: Memory,
-        calls: RedisCalls,
+        calls: Calls,
     ) -> None:
         super().__init__()
         self._client, self._server, self._names = client, server, names
@@ -63,33 +66,53 @@ class Writes(ForkAware):
         if replaced:
             self._log.announce(self._client, replaced, done=True)
 
+    def _each(
+        self,
+        script: bytes,
+        names: list[bytes],
+        parts: list[bytes],
+        *shared: bytes,
+        values: Sequence[bytes] = (),
+    ) -> list[Any]:
+        """Run a script on entries, given each one's part of its record. Return each one's reply."""
+        records = list(map(bytes.__add__, self._names.owners(names), parts))
+        replies = self._client.run(
+            lambda: self._server.script(script, names, records, *shared, values=values)
+        )
+        return list(itertools.chain.from_iterable(replies))
+
     def _claim(self, writes: list[Write]) -> None:
-        names, records = [self._names.name(write.key) for write in writes], []
-        for write, owner in zip(writes, self._names.owners(names), strict=True):
-            assert write.entry
-            tags = joined_tags(write.entry.scope, write.entry.model)
-            records.append(owner + (b"R" if write.replaces else b"-") + tags)
-        tokens = self._client.each(lambda: self._server.script(scripts.CLAIM, names, records))
+        parts = [
+            (b"R" if write.replaces else b"-") + joined_tags(write.entry.scope, write.entry.model)
+            for write in writes
+            if write.entry
+        ]
+        tokens = self._each(scripts.CLAIM, [self._names.name(w.key) for w in writes], parts)
         for write, token in zip(writes, tokens, strict=True):
             write.token = token
 
     def _fill(self, writes: list[Write]) -> None:
-        names, records, values = [self._names.name(write.key) for write in writes], [], []
+        names, parts, values = [self._names.name(write.key) for write in writes], [], []
         now, nonce, memory = self._memory.entries.now(), self._server.nonce(), self._memory
         for write, owner in zip(writes, self._names.owners(names), strict=True):
             value, left = b"", 0
             if write.entry and write.token and not memory.is_stale(write.entry):
                 value, left = seal(owner, write.entry, now, nonce)
             letter = b"R" if write.replaces else b"-" if write.key in self._calls.active else b"E"
-            records.append(b"%b%b%8b%16d" % (owner, letter, write.token or b"", left))
+            parts.append(b"%b%8b%16d" % (letter, write.token or b"", left))
             values.append(value)
-        replies = self._client.each(
-            lambda: self._server.script(scripts.FILL, names, records, values=values)
-        )
-        for write, reply in zip(writes, replies, strict=True):
+        for write, reply in zip(
+            writes, self._each(scripts.FILL, names, parts, values=values), strict=True
+        ):
             write.is_stored = bool(reply)
             if write.entry and not reply:
                 memory.entries.discard(write.entry)
+
+    def renew(self, keys: list[str], renews: bool) -> set[str]:
+        """Return those that another process is calling for."""
+        names = list(map(self._names.name, keys))
+        replies = self._each(scripts.RENEW, names, [b"R" if renews else b"-"] * len(keys))
+        return set(itertools.compress(keys, replies))
 
     def erase(self, target: Target) -> set[str]:
         """Return the keys that had entries."""
@@ -105,10 +128,7 @@ class Writes(ForkAware):
         return removed
 
     def _remove(self, names: list[bytes], covering: Tags) -> list[str]:
-        if not names:
-            return []
-        records, tags = [owner + b"-" for owner in self._names.owners(names)], b"".join(covering)
-        replies = self._client.each(
-            lambda: self._server.script(scripts.REMOVE, names, records, tags)
+        replies = names and self._each(
+            scripts.REMOVE, names, [b"-"] * len(names), b"".join(covering)
         )
-        return [self._names.key(name) for name, reply in zip(names, replies, strict=True) if reply]
+        return list(map(self._names.key, itertools.compress(names, replies)))
