@@ -166,11 +166,7 @@ def test_sentinel_failover(make, library):
         one.flush()
         eventually(lambda: replica.admin.keys("*chat*"))
         watchers[1].admin.sentinel_failover("main")
-        eventually(
-            lambda: (
-                watchers[1].admin.sentinel_get_master_addr_by_name("main", True)[1] == replica.port
-            )
-        )
+        eventually(lambda: watchers[1].admin.sentinel_masters()["main"]["port"] == replica.port)
         primary.kill()
         watchers[0].freeze()
         eventually(lambda: tier(other, chat()) == "redis", 20)

@@ -22,6 +22,6 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: scripts/test -q
       - if: matrix.python == '3.11'
-        run: scripts/lint
+        run: scripts/test-oldest-redis -q && scripts/lint
       - if: matrix.python == '3.13'
         run: scripts/sanitize -q

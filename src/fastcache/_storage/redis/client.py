@@ -42,7 +42,8 @@ def steps_in(sizes: list[Any]) -> float:
 def describe(error: BaseException) -> str:
     """Never the whole message, which may quote a command's arguments or a password."""
     text = str(error)
-    kind = "NoPermissionError" if "can't run this command" in text else type(error).__name__
+    is_forbidden = re.search("can't run this command|no permissions", text)  # inside a script
+    kind = "NoPermissionError" if is_forbidden else type(error).__name__
     named = re.search(r" command=([A-Z]+)|permissions to run the '([a-z]+)' command", text)
     return f"{kind} from {(named[1] or named[2]).upper()}" if named else kind
 
@@ -64,18 +65,21 @@ class Client(ForkAware):
         """One round trip to each node. `cut_overdue` ends one that lasts over `limit` seconds."""
         try:
             return self._run(build, limit)
-        except (MovedError, ClusterCrossSlotError):
-            if self._server.is_cluster or not self._is_patient:
+        except Refusal as refusal:
+            # Before redis-py 6, a plain connection has no classes for a cluster's errors.
+            is_named = str(refusal).startswith(("MOVED", "CROSSSLOT"))
+            if not self._is_patient or self._server.is_cluster:
                 raise
-            self._server.is_cluster = True
-        except ReadOnlyError:  # a failover has demoted it, and its name may lead elsewhere by now
-            if not (self._is_patient and self._server.move()):
+            if is_named or isinstance(refusal, MovedError | ClusterCrossSlotError):
+                self._server.is_cluster = True
+            # After a failover it has been demoted, and its name may lead elsewhere by now.
+            elif not (isinstance(refusal, ReadOnlyError) and self._server.move()):
                 raise
         return self._run(build, limit)
 
     def scan(self, pattern: bytes, count: int) -> Iterator[list[bytes]]:
         """The names that match, a page at a time."""
-        cluster = self._server.is_cluster and self._server.cluster()
+        cluster: Any = self._server.is_cluster and self._server.cluster()
         for node in cluster.get_primaries() if cluster else [None]:
             cursor = b"0"
             while True:
