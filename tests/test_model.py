@@ -116,7 +116,7 @@ class Process:
                 self.model.born[value := self.model.tick()] = slot, float("inf")
                 self.do("dual", "set", slot[1], b"%d" % value)
                 self.model.born[value] = slot, self.model.tick()
-            if self.do(prefix, "flush") and self.caches[prefix].stats()["redis"]["available"]:
+            if self.do(prefix, "flush"):
                 self.model.complete(prefix, [slot], began)
 
     def erase(self, slot, rng):

@@ -110,6 +110,17 @@ def test_a_process_that_cannot_tell_what_it_missed_drops_everything(make, server
     assert cut_off.stats()["redis"]["lost_logs"] == 1
 
 
+def test_a_refresh_in_redis_mode_removes_the_old_answer_after_an_outage(make, server, proxy):
+    cache = make(proxy, mode="redis")
+    put(cache, chat(), answer("old"))
+    proxy.cut()
+    eventually(lambda: not available(cache))
+    cache.fetch("chat", chat(), lambda _: answer("new"), scope="a", refresh=True)
+    assert not cache.flush()
+    proxy.is_cut = False
+    eventually(lambda: not server.names(1))
+
+
 def test_a_refresh_during_an_outage_is_announced_after_it(make, server, proxy):
     one, cut_off = make(server), make(proxy)
     put(one, chat(), answer("old"))

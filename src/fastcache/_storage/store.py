@@ -109,6 +109,9 @@ class Store:
             with tier.queue.lock:  # so that both tiers see two threads' writes in one order
                 return sum([self._put(write, tier) for write in writes])
         if not (tier.is_ready or await tier.become_ready(runner)):
+            for write in writes:
+                if write.replaces and tier.start():  # the old value goes once Redis is back
+                    tier.queue.put(Write(write.key, None, replaces=True))
             raise RedisUnavailable("the write did not reach Redis, which is unavailable")
         signals = []
         with tier.queue.lock:
