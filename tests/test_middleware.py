@@ -10,7 +10,7 @@ import httpx2
 import pytest
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CollectorRegistry
-from provider import echo, events, uvicorn
+from provider import echo, embeddings, events, uvicorn
 from servers import HOST, free_port
 from support import answer, chat, encode, eventually
 
@@ -237,6 +237,54 @@ async def test_waiters_do_not_depend_on_how_fast_the_leaders_client_reads(chunks
     assert (len(calls), sent[-1]["body"]) == (1, answer())
 
 
+async def test_hang_ups_do_not_count_as_failures_of_the_provider():
+    calls = []
+
+    async def app(asgi, receive, send):
+        calls.append(await receive())
+        if (await receive())["type"] != "http.disconnect":
+            await asyncio.sleep(0)
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body", "body": answer()})
+
+    def client(last):
+        messages = [{"type": last}, {"type": "http.request", "body": encode(chat())}]
+        return lambda: asyncio.sleep(0, messages.pop())
+
+    cached = CacheMiddleware(app, cache=AsyncLLMCache(), identify=lambda _: "a")
+    clients = map(client, ["http.disconnect"] * 5 + ["http.request"] * 100)
+    await asyncio.gather(
+        *(cached(dict(POST), each, lambda _: asyncio.sleep(0)) for each in clients)
+    )
+    assert len(calls) == 6
+
+
+@pytest.mark.parametrize("inputs", [["a", "b"], ["a", "a"]])
+async def test_an_app_that_reuses_its_message_and_sends_trailers(inputs):
+    sent = []
+
+    async def app(asgi, receive, send):
+        body, message = embeddings(json.loads((await receive())["body"])), {}
+        await send({"type": "http.response.start", "status": 200, "trailers": True})
+        for at in range(0, len(body) + 50, 50):
+            message.update(
+                type="http.response.body", body=body[at : at + 50], more_body=at < len(body)
+            )
+            await send(message)
+        await send({"type": "http.response.trailers", "headers": []})
+
+    async def receive():
+        return {"type": "http.request", "body": encode({"input": inputs})}
+
+    async def send(message):
+        sent.append(dict(message))
+
+    cached = CacheMiddleware(app, cache=AsyncLLMCache(), identify=lambda _: "a")
+    await cached(POST | {"path": "/embeddings"}, receive, send)
+    assert sum(message["type"] == "http.response.start" for message in sent) == 1
+    assert len(json.loads(b"".join(message.get("body", b"") for message in sent))["data"]) == 2
+
+
 async def test_padding_ahead_of_an_answer_goes_out_at_once():
     sent = []
 
@@ -271,10 +319,8 @@ APP = """
 import os, time
 from fastapi import FastAPI
 from fastcache import AsyncLLMCache
-from fastcache._storage import queue
 from fastcache.integrations.asgi import CacheMiddleware
 from support import answer
-queue._SPACING_SECONDS = 1000  # so that only a flush sends the second write
 
 async def bare(asgi, receive, send):
     assert asgi["type"] == "http"
@@ -289,12 +335,13 @@ app = CacheMiddleware(globals()[os.environ["APP"]], cache=cache, identify=lambda
 
 
 @pytest.mark.parametrize("app", ["bare", "framework"])
-def test_sigterm_loses_no_queued_refresh(server, tmp_path, app):
+def test_sigterm_loses_no_queued_refresh(server, far, tmp_path, app):
     (tmp_path / "app.py").write_text(APP)
-    environment = {"URL": server.url, "APP": app, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {"URL": far.url, "APP": app, "PYTHONPATH": os.pathsep.join(sys.path)}
     with uvicorn("--app-dir", tmp_path, "app:app", **environment) as (url, _):
         httpx2.post(url + "/chat/completions", json=chat())
         (name,) = eventually(lambda: server.names(1))
+        far.round_trip = 0.3  # so that the refresh is still on its way at the signal
         new = httpx2.post(
             url + "/chat/completions", json=chat(), headers={"cache-control": "no-cache"}
         )

@@ -89,6 +89,7 @@ def test_what_cannot_be_used_fails_at_construction():
     [
         *("socket_timeout=5", "socket_connect_timeout=5", "socket_keepalive=yes", "protocol=3"),
         *("decode_responses=True", "health_check_interval=1", "client_name=gateway", "db=2"),
+        "socket_read_size=4096",
     ],
 )
 def test_url_options_that_work(make, server, option):
@@ -136,6 +137,15 @@ def test_a_url_that_turns_out_to_be_a_cluster(make, nodes, caplog):
     round_trip(one, other)
     assert (make(nodes[2].url).health()["ok"], make(nodes[2].url).clear()) == (True, 0)
     assert not caplog.records
+
+
+def test_a_clear_that_comes_first_reaches_every_node(make, nodes):
+    writer = make(nodes[0].url, "DualCache")
+    for node in nodes * 3:
+        writer.set_many(dict.fromkeys(map(str, range(60)), b"")), writer.flush()
+        assert make(node.url, "DualCache").clear() == 60
+        eventually(lambda: writer.stats()["entries"] == 0)
+    assert "db" in make(nodes[0].url + "/1").health()["redis"]["error"]
 
 
 def test_a_hung_cluster(make, library, nodes):

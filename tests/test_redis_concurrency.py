@@ -129,13 +129,12 @@ def test_a_miss_makes_one_round_trip_before_its_call_and_waits_for_none_after(ma
     status(cache, chat("connects"))
 
     def call(request):
-        seen.extend(message for message in far.sent if b":chat:" in message)
-        far.round_trip = 1
+        called.append(time.monotonic())
         return answer()
 
-    seen, far.sent, start = [], [], time.monotonic()
+    called, far.round_trip, start = [], 0.6, time.monotonic()
     assert cache.fetch("chat", chat(), call, scope="a").status == "miss"
-    assert (len(seen), time.monotonic() - start < 0.5) == (1, True)
+    assert (0.6 < called[0] - start < 1.2, time.monotonic() - called[0] < 0.6) == (True, True)
     far.round_trip = 0
 
 

@@ -143,11 +143,10 @@ def test_the_first_fill_wins_and_memory_follows(make, server):
     assert body(one) == body(other) == answer("first")
 
 
-def test_a_lookup_that_outlives_its_mark_can_still_store(make, server):
+def test_a_lookup_that_loses_its_mark_can_still_store(make, server):
     cache = make(server)
     found = cache.lookup("chat", chat(), scope="a")
     server.admin.delete(*server.names(0))
-    found.started -= 3600
     assert cache.store(found, answer()) and cache.flush()
     assert body(make(server)) == answer()
 
@@ -186,6 +185,16 @@ def test_events_of_the_first_release_and_of_a_later_one(make, server):
             lambda last=last: getattr(cache, "cache", cache)._store.tier._log._last[0] == last
         )
         assert cache.stats()["entries"] == left
+
+
+def test_the_first_releases_single_announcement_is_applied_again(make, server):
+    cache = make(server, "DualCache")
+    cache.set("k", b"old"), cache.flush()
+    server.admin.xadd(LOG, {"event": '{"origin": "x", "keys": ["k"]}'})
+    eventually(lambda: cache.stats()["entries"] == 0)
+    assert cache.get("k") == b"old"  # it announces first, and removes afterwards
+    server.admin.delete("fastcache:k")
+    eventually(lambda: cache.get("k") is None)
 
 
 def test_the_first_release_can_act_on_a_purge_by_key(make, server):

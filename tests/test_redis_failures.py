@@ -183,6 +183,16 @@ def test_a_redis_that_refuses_writes_still_serves_reads(make, server, caplog, st
             other.clear()
 
 
+@pytest.mark.parametrize("ending", ["flush", "close"])
+def test_a_set_on_a_full_server_removes_the_old_value(make, server, ending):
+    cache = make(server, "DualCache")
+    cache.set("k", b"old"), cache.flush()
+    server.admin.config_set("maxmemory", 1)
+    assert cache.set("k", b"new")
+    assert not getattr(cache, ending)()
+    assert not server.admin.exists("fastcache:k")
+
+
 def test_a_large_value_is_not_an_outage(make, server, proxy):
     one, value = make(server, "DualCache"), bytes(6_000_000)
     one.set("k", value)
@@ -209,14 +219,16 @@ async def test_a_busy_event_loop_is_not_an_outage(server):
         assert cache.stats()["redis"]["errors"] == 0
 
 
-def test_a_failover_that_re_points_a_name(make, server, proxy):
+@pytest.mark.parametrize("first", ["write", "health"])
+def test_a_failover_that_re_points_a_name(make, server, proxy, first):
     with Server() as promoted:
         cache = make(proxy)
         put(cache, chat("before")), cache.flush()
         server.admin.replicaof(HOST, free_port())  # its connections stay open
         proxy.target = promoted.port
+        if first == "health":
+            eventually(lambda: cache.health()["ok"])
         eventually(lambda: put(cache, chat(time.time())) and cache.flush() and promoted.names(1))
-        assert cache.health()["ok"]
         eventually(lambda: cache.stats()["redis"]["lost_logs"] == 1)
         make(promoted).clear()
         eventually(lambda: cache.stats()["entries"] == 0)

@@ -240,3 +240,18 @@ def test_the_gateway_forgets_an_upstream_that_it_has_left(running, tmp_path):
     with Provider() as other, gateway(tmp_path, other, server) as (restarted, _):
         other.reply = lambda *_: (200, {}, [answer("other")])
         assert httpx2.post(restarted + "/v1/chat/completions", **request).content == answer("other")
+
+
+@pytest.mark.anyio
+async def test_a_request_that_is_cancelled_while_it_stores_frees_its_connection(provider, proxy):
+    async with AsyncLLMCache(redis=proxy.url, mode="redis", redis_timeout=5) as cache:
+        upstream = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=1))
+        async with httpx2.AsyncClient(
+            transport=AsyncCacheTransport(cache, upstream), base_url=provider.url
+        ) as client:
+            proxy.hold = b"finish_reason"
+            first = asyncio.create_task(client.post("/chat/completions", json=chat()))
+            assert await asyncio.to_thread(proxy.holding.wait, 10)
+            first.cancel()
+            proxy.let_go.set()
+            assert (await client.post("/chat/completions", json=chat("next"))).status_code == 200

@@ -8,6 +8,7 @@ import asyncio
 import contextvars
 import logging
 import math
+import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 from .._base.codec import body_of
 from .._base.errors import RedisUnavailable
 from .._core import Entry, Lookup
-from .._storage.runners import Runner
+from .._storage.runners import Runner, Signal
 from .._storage.tier import CALL, FILL, Intent
 from .flights import Flight
 from .service import Service
@@ -38,6 +39,7 @@ class Exchange:
     is_reduced = False  # whether `request` is less than the caller asked for
     is_partial = False  # whether the cache supplies a part of the answer
     may_store = True
+    is_withdrawn = False  # its caller no longer wants it, so its end says nothing of the provider
     has_failed = False  # a fault in the cache itself
     _deadline = math.inf
     _flight: Flight | None = None
@@ -85,7 +87,7 @@ class Exchange:
             if is_hit := self.found.hit:
                 self.release()
             if approve and (is_hit or self.is_partial) and not await approve(self.found):
-                self.release(ran_its_course=False)
+                self.is_withdrawn = True
                 return False
             self._count()
             if not is_hit:
@@ -96,20 +98,18 @@ class Exchange:
                 finally:
                     _calling_for.set(outer)
             return True
-        except (asyncio.CancelledError, KeyboardInterrupt):
-            self.release(ran_its_course=False)
-            raise
         finally:
             self.release()
 
-    def release(self, ran_its_course: bool = True) -> None:
+    def release(self) -> None:
         """Let those who wait for this call go on. Calling it again does nothing."""
-        if flight := self._flight:
-            self._flight = None
-            self.service.flights.land(flight, ran_its_course)
         if self._has_begun_call:
             self._has_begun_call = False
             self.service.store.end_call(self._key, self._may_be_marked)
+        if flight := self._flight:
+            self._flight = None
+            is_cancelled = isinstance(sys.exception(), asyncio.CancelledError)
+            self.service.flights.land(flight, not (is_cancelled or self.is_withdrawn))
 
     # Before the call
 
@@ -126,31 +126,34 @@ class Exchange:
         if tier:
             self._has_begun_call = True
             tier.calls.begin(self._key)
-        until, calls, has_waited = (
-            time.monotonic() + min(flights.timeout, max_wait or math.inf),
-            0,
-            False,
-        )
-        while True:
-            is_called_for = tier is not None and await self._read(CALL)
-            if self.found.hit or calls >= _CALLS_WAITED_FOR:
-                break
-            if tier and is_called_for:
-                signal, deadline = tier.calls.watch(self._key), until
-            else:
-                flight, landed = flights.join(self._key)
-                if landed is None:
-                    self._flight = flight
-                    has_waited |= self._recall()  # the last leader may have just landed
-                    break
-                signal, deadline = landed, min(until, flight.deadline)
-            has_waited = True
-            in_time = await self.runner.wait(signal, deadline - time.monotonic())
+        until = time.monotonic() + min(flights.timeout, max_wait or math.inf)
+        calls, has_waited = 0, False
+        while call := await self._call_to_wait_for(calls < _CALLS_WAITED_FOR):
+            (ended, deadline), has_waited = call, True
+            in_time = await self.runner.wait(ended, min(until, deadline) - time.monotonic())
             if self._recall() or not in_time:
                 break
-            calls += signal.result()
+            calls += ended.result()
         if has_waited and self.found.hit:
             flights.count_coalesced()
+
+    async def _call_to_wait_for(self, would_wait: bool) -> tuple[Signal[bool], float] | None:
+        """Read, and return another's call with its deadline. None on a hit, or if ours is next."""
+        tier, key = self.service.store.tier, self._key
+        endings = tier and tier.calls.endings.get(key)
+        is_called_for = tier is not None and await self._read(CALL)
+        if self.found.hit or not would_wait:
+            return None
+        if tier and is_called_for:
+            return tier.calls.watch(key), math.inf
+        flight, landed = self.service.flights.join(key)
+        if landed:
+            return landed, flight.deadline
+        self._flight = flight
+        # The last leader may have landed since this request looked.
+        if not self._recall() and tier and tier.calls.endings.get(key) != endings:
+            await self._read(CALL)
+        return None
 
     def _misses(self) -> list[Lookup]:
         return [self.found]

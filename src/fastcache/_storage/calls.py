@@ -24,6 +24,7 @@ class Calls(ForkAware):
 
     def after_fork(self) -> None:
         self.active: dict[str, int] = {}  # how many requests call for each key, or wait to
+        self.endings: dict[str, int] = {}  # and how many have left it meanwhile
         self._watched: dict[str, Signal[bool]] = {}
 
     def begin(self, key: str) -> None:
@@ -35,9 +36,10 @@ class Calls(ForkAware):
         """Undo one `begin`. Return whether it was the last."""
         with self.lock:
             if (left := self.active.get(key, 1) - 1) > 0:
-                self.active[key] = left
+                self.active[key], self.endings[key] = left, self.endings.get(key, 0) + 1
             else:
-                self.active.pop(key, None), self._watched.pop(key, None)
+                for table in (self.active, self.endings, self._watched):
+                    table.pop(key, None)
         return not left
 
     def watch(self, key: str) -> Signal[bool]:

@@ -14,8 +14,8 @@ MAX_WRITES = 50_000
 MAX_BYTES = 128 * 1024 * 1024
 MAX_REMOVALS = 100_000
 _BATCH_WRITES, _BATCH_BYTES = 1000, 8 * 1024 * 1024
-# A batch costs little more than one write. So a lone write goes at once, but batches that nobody
-# waits for keep this far apart.
+# A batch costs little more than one write. So a lone write goes at once, but batches keep this far
+# apart, unless somebody waits for one or it replaces a value.
 _SPACING_SECONDS = 0.02
 _RETRY_SECONDS = 0.25
 
@@ -61,7 +61,7 @@ class WriteQueue(ForkAware):
         self._sending = self._bytes = self._taken = self._settled = 0
         self._hurry_until = 0  # up to this count of writes, somebody is waiting
         self._send_at = self._retry_at = 0.0
-        self._is_idle = self._has_lost = False
+        self._is_idle = self._has_lost = self._is_paying = False
 
     def __len__(self) -> int:
         return len(self._waiting) + self._sending + len(self._owed)
@@ -88,7 +88,7 @@ class WriteQueue(ForkAware):
                 self._waiting[key], self._bytes = write, size
                 if old:
                     write.waiters += old.waiters
-            if write.waiters:
+            if write.waiters or write.replaces:
                 self._hurry()
             elif self._is_idle or len(self._waiting) == _BATCH_WRITES:
                 self.wake()
@@ -112,6 +112,9 @@ class WriteQueue(ForkAware):
         else:
             self._owed[key] = None
 
+    def _owes_now(self) -> bool:
+        return bool(self._owed) and time.monotonic() >= self._retry_at
+
     def _hurry(self) -> int:
         self._hurry_until = self._taken + len(self._waiting)
         self.wake()
@@ -126,12 +129,18 @@ class WriteQueue(ForkAware):
         """Wait for what is queued now. False if a write has been lost since the last flush."""
         with self.lock:
             goal = self._hurry()
-            done = self._changed.wait_for(lambda: self.is_stopped or self._settled >= goal, timeout)
+
+            def is_done() -> bool:
+                return self.is_stopped or not (
+                    self._settled < goal or self._is_paying or self._owes_now()
+                )
+
+            done = self._changed.wait_for(is_done, timeout)
             has_lost, self._has_lost = self._has_lost, False
             return done and not has_lost and not self._owed
 
     def stop(self) -> None:
-        """It stops once it is empty, or at the next failure."""
+        """It stops once it is empty. After a failure, it tries only what is owed, and that once."""
         with self.lock:
             self._is_stopping, self._retry_at = True, 0.0
             self.wake()
@@ -154,7 +163,8 @@ class WriteQueue(ForkAware):
                 self._is_idle = now >= self._send_at
                 self._changed.wait(wait)
             self._is_idle, now = False, time.monotonic()
-            if self._owed and now >= self._retry_at:  # alone, since a full tier takes only these
+            self._is_paying = self._owes_now()
+            if self._is_paying:  # alone, since a full tier takes only these
                 keys = list(itertools.islice(self._owed, _BATCH_WRITES))
                 batch = [Write(key, self._owed.pop(key), replaces=True) for key in keys]
             else:
@@ -175,22 +185,22 @@ class WriteQueue(ForkAware):
         return batch
 
     def settle(self, batch: list[Write], error: Exception | None) -> None:
-        replaced = [write.key for write in batch if write.replaces]
         with self.lock:
-            self._sending, self._settled = 0, self._taken
+            if error and self._was_stopping:
+                self.dropped += sum(write.entry is not None for write in self._waiting.values())
+                batch, self._waiting = [*batch, *self._waiting.values()], {}
+            replaced = [write.key for write in batch if write.replaces]
             if error:
-                has_entries = any(write.entry for write in batch)
-                self._has_lost |= has_entries
-                if replaced and not (has_entries or self._is_stopping):
+                self._has_lost |= any(write.entry for write in batch)
+                if self._is_paying and not self._is_stopping:
                     self._retry_at = time.monotonic() + _RETRY_SECONDS
                 for key in replaced:
                     self._owe(key)
             elif replaced:
                 self._overtaken.end_change(replaced)
-            if self._is_stopping and (not self or (error and self._was_stopping)):
-                self.is_stopped = True
-                self.dropped += sum(write.entry is not None for write in self._waiting.values())
-                batch = [*batch, *self._waiting.values()]
+            gives_up = error is not None and self._was_stopping and self._is_paying
+            self._sending, self._settled, self._is_paying = 0, self._taken, False
+            self.is_stopped = self._is_stopping and (gives_up or not self)
             self._changed.notify_all()
         for write in batch:
             for waiter in write.waiters:

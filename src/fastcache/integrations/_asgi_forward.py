@@ -30,7 +30,7 @@ class Forward:
 
     async def __call__(self, exchange: Exchange) -> bool:
         """Call the app once. Return whether the client has been answered."""
-        self._exchange, self._is_answered = exchange, True
+        self._exchange, self._is_answered, self._is_merged = exchange, True, False
         self._recording: Recording | None = None
         self._held: list[Message] = []
         asgi, headers = self._asgi, self._sent
@@ -39,7 +39,7 @@ class Forward:
         if not exchange.found.reason:
             asgi["headers"] = [_only_gzip(h) if h[0] == b"accept-encoding" else h for h in headers]
         try:
-            await self._app(asgi, io.with_request(exchange.request, self._receive), self._relay)
+            await self._app(asgi, io.with_request(exchange.request, self._listen), self._relay)
         finally:  # a client may hang up as soon as it has a stream's last event
             if (recording := self._recording) and recording.is_open:
                 await recording.finish() if exchange.found.stream else recording.abandon()
@@ -47,12 +47,17 @@ class Forward:
             await self._send_held()  # the app has left its response unfinished
         return self._is_answered
 
+    async def _listen(self) -> Message:
+        message = await self._receive()
+        self._exchange.is_withdrawn |= message["type"] == "http.disconnect"
+        return message
+
     async def _relay(self, message: Message) -> None:
         recording, kind = self._recording, message["type"]
         if kind == "http.response.start":
             return await self._start(message)
         if recording is None or not (recording.is_open or recording.must_merge):
-            return await self._send(message)
+            return None if self._is_merged else await self._send(message)
         is_last, body = not message.get("more_body"), bytes(message.get("body", b""))
         if kind != "http.response.body":  # such as a file to send
             recording.abandon()
@@ -62,17 +67,20 @@ class Forward:
             recording.add(body)
         if recording.must_merge:
             if is_last:
+                self._recording, self._held, self._is_merged = None, [], True
                 self._is_answered = whole is not None
                 if whole is not None:
                     await io.respond(self._send, 200, with_body(self._headers, whole), whole)
             return
-        self._held.append(message)
-        if is_last or self._exchange.found.stream:
-            return await self._send_held()
+        if is_last or not recording.is_open or self._exchange.found.stream:
+            if self._held:
+                await self._send_held()
+            return await self._send(message)
+        self._held.append({**message, "body": body})  # the app may use its own again
         # White space ahead of an answer is there to keep the connection alive.
         is_padding = body.isspace() and not self._has_begun
         self._has_begun |= bool(body) and not is_padding
-        if not recording.is_open or is_padding:
+        if is_padding:
             await self._send_held()
 
     async def _start(self, message: Message) -> None:

@@ -39,7 +39,11 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         """Read a JSON answer now, so that no waiter depends on when the caller reads it."""
         while self._recording.is_open and (chunk := await self._read()) is not None:
             self._ahead.append(chunk)
-        return await self._recording.finish()
+        try:
+            return await self._recording.finish()
+        except BaseException:  # it was cancelled, so nobody will get a response to close
+            await self._close_source()
+            raise
 
     async def pull(self) -> bytes | None:
         return self._ahead.popleft() if self._ahead else await self._read()

@@ -1,6 +1,7 @@
 """Blocking round trips, on redis-py's connections."""
 
 import contextlib
+import itertools
 import math
 import re
 import time
@@ -42,6 +43,8 @@ def steps_in(sizes: list[Any]) -> float:
 def describe(error: BaseException) -> str:
     """Never the whole message, which may quote a command's arguments or a password."""
     text = str(error)
+    if "SELECT is not allowed" in text or "DB index is out of range" in text:
+        return "the server has no such db"
     is_forbidden = re.search("can't run this command|no permissions", text)  # inside a script
     kind = "NoPermissionError" if is_forbidden else type(error).__name__
     named = re.search(r" command=([A-Z]+)|permissions to run the '([a-z]+)' command", text)
@@ -63,12 +66,13 @@ class Client(ForkAware):
 
     def run(self, build: Build, limit: float = math.inf) -> list[Any]:
         """One round trip to each node. `cut_overdue` ends one that lasts over `limit` seconds."""
+        was_cluster = self._server.is_cluster
         try:
             return self._run(build, limit)
         except Refusal as refusal:
             # Before redis-py 6, a plain connection has no classes for a cluster's errors.
             is_named = str(refusal).startswith(("MOVED", "CROSSSLOT"))
-            if not self._is_patient or self._server.is_cluster:
+            if not self._is_patient or was_cluster:
                 raise
             if is_named or isinstance(refusal, MovedError | ClusterCrossSlotError):
                 self._server.is_cluster = True
@@ -79,18 +83,16 @@ class Client(ForkAware):
 
     def scan(self, pattern: bytes, count: int) -> Iterator[list[bytes]]:
         """The names that match, a page at a time."""
-        cluster: Any = self._server.is_cluster and self._server.cluster()
-        for node in cluster.get_primaries() if cluster else [None]:
-            cursor = b"0"
-            while True:
-                command = b"SCAN", cursor, b"MATCH", pattern, b"COUNT", count
-                if node:
-                    cursor, names = cluster.get_redis_connection(node).scan(*command[1::2])
-                else:
-                    ((cursor, names),) = self.run([command].copy)
-                yield names
-                if int(cursor) == 0:
-                    break
+        if self._server.is_cluster:  # a new client, since nodes may have been added
+            with self._server.new_cluster() as cluster:
+                names = cluster.scan_iter(pattern, count)
+                yield from iter(lambda: list(itertools.islice(names, count)), [])
+            return
+        cursor = None
+        while cursor != b"0":
+            command = b"SCAN", cursor or 0, b"MATCH", pattern, b"COUNT", count
+            ((cursor, page),) = self.run([command].copy)
+            yield page
 
     def _run(self, build: Build, limit: float) -> list[Any]:
         if self._is_closed:

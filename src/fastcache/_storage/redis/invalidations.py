@@ -5,6 +5,7 @@ as long as the last event that it read is still there, unchanged. If not, the lo
 it, lost, or rolled back by a failover, and the process drops its memory tier.
 """
 
+import heapq
 import itertools
 import json
 import time
@@ -20,6 +21,8 @@ from .server import Command, Server
 Row = list[Any]  # an event's id, and its field's name and value
 
 _KEYS_PER_EVENT = 250
+# Release 0.1.0 never announces that a change is done, so it is taken to be after each of these.
+_REPEAT_SECONDS = 0.5, 5, 120
 
 
 class InvalidationLog(ForkAware):
@@ -28,6 +31,7 @@ class InvalidationLog(ForkAware):
         self._name, self._server, self._memory = name, server, memory
         self._last: Row | None = None  # every event up to this one has been applied
         self._serial = itertools.count()
+        self._repeats: list[tuple[float, int, Target]] = []  # a heap, by when each is due
         self.losses = 0
 
     def announce(self, client: Client, target: Target, *, done: bool) -> None:
@@ -73,6 +77,8 @@ class InvalidationLog(ForkAware):
     def _absorb(self, last: Row, rows: list[Row]) -> bool:
         """Apply the events that were read from `last` on. False if they must be read again."""
         with self.lock:
+            while self._repeats and self._repeats[0][0] <= time.monotonic():
+                self._memory.invalidate(heapq.heappop(self._repeats)[2], only_copies=True)
             if self._last is not None and rows[:1] == [last] and self._last in rows:
                 for row in rows[rows.index(self._last) + 1 :]:
                     self._apply(row[1][1])
@@ -120,6 +126,8 @@ class InvalidationLog(ForkAware):
         ):  # from a later release, perhaps
             target, fields = EVERYTHING, {}
         self._memory.invalidate(target, only_copies=fields.get("done") is True)
+        for seconds in () if "done" in fields or not target else _REPEAT_SECONDS:
+            heapq.heappush(self._repeats, (time.monotonic() + seconds, next(self._serial), target))
 
 
 def _position(row: Row) -> int:

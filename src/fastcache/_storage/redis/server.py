@@ -104,15 +104,14 @@ class Server(ForkAware):
     def cluster(self) -> Any:
         """redis-py's client, which follows the slots by itself. Building it connects."""
         if (client := self._cluster) is None:
-            with delaying_fork:
-                built = self._build_cluster()
+            built = self.new_cluster()
             with self.lock:
                 client = self._cluster = self._cluster or built
             if client is not built:
                 built.close()
         return client
 
-    def _build_cluster(self) -> Any:
+    def new_cluster(self) -> Any:
         kind, arguments = self._settings.connection(for_asyncio=False)
         first = arguments.pop("host", "localhost"), arguments.pop("port", 6379)
         # The greeting is left on: its reply takes TLS's session tickets off a new connection, which
@@ -126,14 +125,15 @@ class Server(ForkAware):
         if "load_balancing_strategy" not in parameters(redis.RedisCluster):  # before redis-py 6
             arguments["cluster_error_retry_attempts"] = 1
         known = self._settings.cluster or {"nodes": [first], "address_remap": None}
-        return redis.RedisCluster(
-            startup_nodes=[redis.cluster.ClusterNode(*node) for node in known["nodes"]],
-            address_remap=known["address_remap"],
-            dynamic_startup_nodes=False,
-            retry=Retry(NoBackoff(), 0),
-            max_connections=2**31,  # one for each thread that is waiting
-            **arguments | _waiting(self._timeout),
-        )
+        with delaying_fork:
+            return redis.RedisCluster(
+                startup_nodes=[redis.cluster.ClusterNode(*node) for node in known["nodes"]],
+                address_remap=known["address_remap"],
+                dynamic_startup_nodes=False,
+                retry=Retry(NoBackoff(), 0),
+                max_connections=2**31,  # one for each thread that is waiting
+                **arguments | _waiting(self._timeout),
+            )
 
     def disconnect(self) -> None:
         if self._cluster:

@@ -100,6 +100,8 @@ def _of_url(url: str) -> Settings:
         given = redis.connection.parse_url(url)
     except ValueError:  # its message may quote a password
         raise ValueError("redis must be a valid redis://, rediss:// or unix:// URL") from None
+    if "socket_read_size" in given:  # which redis-py 5 leaves a str
+        given["socket_read_size"] = int(given["socket_read_size"])
     limits = [given.pop(name) for name in _TIMEOUTS if name in given]
     kind = given.pop("connection_class", redis.Connection)
     for name in given:

@@ -20,7 +20,7 @@ from ..calls import Calls
 from ..memory import Memory
 from ..queue import Write, WriteQueue
 from ..runners import Runner, Signal
-from ..tags import Target
+from ..tags import Tags, Target
 from ..tier import CALL, FILL, Intent, Miss, Stored
 from . import scripts
 from .breaker import Breaker
@@ -118,6 +118,8 @@ class RedisTier(ForkAware):
     def erase(self, target: Target) -> set[str]:
         try:
             self.start()
+            if isinstance(target, Tags):  # a scan must know whether there are several nodes
+                self._ping(self._client)
             return self._writes.erase(target) if target else set()
         except Exception as error:
             self._breaker.wrote(error)
@@ -187,7 +189,7 @@ class RedisTier(ForkAware):
 
     def _ping(self, client: Client) -> None:
         """Names from several slots find out a cluster, and then reach each of its primaries."""
-        client.run(lambda: self._server.get(self._names.probes[:2]), 3 * self._patience)
+        client.run(lambda: self._server.get(self._names.probes[:2]), self._patience)
         if self._server.is_cluster:
             self._server.cluster().ping(target_nodes="primaries")
 
@@ -206,8 +208,9 @@ class RedisTier(ForkAware):
 
         try:
             self._ping(self._client)
+            self._client.run(each_command)
             start = time.perf_counter()
-            self._reads.client.run(each_command, self._patience)
+            self._ping(self._reads.client)
             if self._breaker.is_open:  # until its probe succeeds, no write is even tried
                 raise ConnectionError
         except Exception as error:

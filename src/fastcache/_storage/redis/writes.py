@@ -11,7 +11,6 @@ The second announcement is for readers, who may have copied the old value in the
 
 import itertools
 import threading
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +25,6 @@ from .envelope import Namespace, seal
 from .invalidations import InvalidationLog
 from .server import Server
 
-_TOKEN_SECONDS = 0.9 * scripts.IDLE_MS / 1000  # after this, its mark may have expired
 _SCAN_COUNT = 10_000
 _SCANS_AT_ONCE = 2  # more would keep Redis from answering reads in time
 
@@ -51,9 +49,25 @@ class Writes(ForkAware):
 
     def send(self, writes: list[Write]) -> None:
         """Fill each, and note whether it was stored. An entry that was not leaves memory too."""
-        oldest = time.perf_counter() - _TOKEN_SECONDS
+        had_tokens = [write for write in writes if write.token and not write.replaces]
+        self._send(writes)
+        # A mark may have expired or been evicted. If an erasure took it, the log will say so.
+        if again := [write for write in had_tokens if not write.is_stored]:
+            self._log.catch_up(self._client)
+            for write in again:
+                write.token = None
+            self._send(again)
+        for write in writes:
+            if write.entry and not write.is_stored:
+                self._memory.entries.discard(write.entry)
+
+    def _send(self, writes: list[Write]) -> None:
         late = [
-            w for w in writes if w.entry and (w.replaces or not w.token or w.entry.started < oldest)
+            write
+            for write in writes
+            if write.entry
+            and (write.replaces or not write.token)
+            and not self._memory.is_stale(write.entry)
         ]
         replaced = [write.key for write in writes if write.replaces]
         if late:
@@ -105,8 +119,6 @@ class Writes(ForkAware):
             writes, self._each(scripts.FILL, names, parts, values=values), strict=True
         ):
             write.is_stored = bool(reply)
-            if write.entry and not reply:
-                memory.entries.discard(write.entry)
 
     def renew(self, keys: list[str], renews: bool) -> set[str]:
         """Return those that another process is calling for."""
