@@ -1,5 +1,6 @@
 """DualCache and AsyncDualCache: str keys and bytes values, in memory and in Redis."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -90,7 +91,9 @@ class BaseDualCache:
 
     async def _set_many(self, items: Iterable[tuple[str, Value]], ttl: float | None) -> int:
         seconds = self._ttl if ttl is None else checks.seconds("ttl", ttl)
-        started, now, writes = await self._store.start_time(self._runner), self._entries.now(), []
+        store = self._store
+        started = await store.start_time(self._runner) if store.tier else time.perf_counter()
+        now, writes = self._entries.now(), []
         for key, value in items:
             if not isinstance(value, Value):
                 raise TypeError(f"value must be bytes, not {type(value).__name__}")

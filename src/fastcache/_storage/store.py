@@ -102,7 +102,7 @@ class Store:
         """Return how many entries were stored. Only redis mode waits for Redis, or raises."""
         tier = self.tier
         if tier is None:
-            return sum([self._put(write, None) for write in writes])
+            return sum(map(self._put, writes))
         if self._uses_memory:
             if not tier.start():
                 return 0
@@ -125,7 +125,7 @@ class Store:
                 raise RedisUnavailable(str(error))
         return sum(signal.result() is True for signal in signals)
 
-    def _put(self, write: Write, tier: SecondTier | None) -> bool:
+    def _put(self, write: Write, tier: SecondTier | None = None) -> bool:
         entry, memory = write.entry, self.memory
         if entry and write.replaces and self._for_llm:
             if memory.overtaken.own_replacements.names(entry):

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from .._apis import APIS
 from .._apis.api import Kind
 from .._caches.exchange import Exchange
-from .._caches.service import Service
 from .._core import Lookup
 from ._freshness import Header, directives, fields, seconds
 
@@ -52,17 +51,17 @@ class Route(NamedTuple):
         return Route(kind, vary, b"no-store" in asked, b"no-cache" in asked, max_age)
 
 
-def hit_headers(found: Lookup, service: Service) -> list[Header]:
+def hit_headers(found: Lookup, usual_ttl: float) -> list[Header]:
     """No header of the first response is stored, so none can be replayed."""
     entry: Any = found.entry
     headers = [
         _EVENTS if found.stream else _JSON,
         (b"content-length", b"%d" % len(entry.body)),
-        (b"age", b"%d" % (found.age or 0)),
+        (b"age", b"%d" % age if (age := found.age or 0) >= 1 else b"0"),
         _HIT,
     ]
     # An entry that was given a shorter life than usual must not get a longer one in another cache.
-    if (life := entry.deadline - entry.created) < service.ttls[found.kind] * 0.99:
+    if (life := entry.deadline - entry.created) < usual_ttl * 0.99:
         headers.append((b"cache-control", b"private, max-age=%d" % life))
     return headers
 

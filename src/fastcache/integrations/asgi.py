@@ -140,7 +140,7 @@ class CacheMiddleware:
                 await exchange.run(forward)
             if not (found := exchange.found).hit:  # the app has answered
                 return
-        headers = hit_headers(found, service)
+        headers = hit_headers(found, service.ttls[kind])
         if learned:
             headers += learned.header_for(asgi["path"])
         await send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -109,7 +109,7 @@ class _Transport:
             return "error"
 
     def _answer(self, hit: Lookup) -> httpx2.Response:
-        headers = hit_headers(hit, self._service)
+        headers = hit_headers(hit, self._service.ttls[hit.kind])
         return httpx2.Response(200, headers=headers, stream=httpx2.ByteStream(hit.body or b""))
 
     async def _complete(
