@@ -14,7 +14,6 @@ class Table:
     name: str
     unit: str
     ratios: dict[str, tuple[str, str]] = field(default_factory=dict)
-    target: str = ""
     summary: Callable[[dict[str, Row]], str] | None = None
     rows: dict[str, Row] = field(default_factory=dict)
 
@@ -35,12 +34,9 @@ class Table:
                 for top, bottom in self.ratios.values()
             ]
             lines.append([name, *values, *ratios])
-        notes = [
-            self.summary(self.rows) if self.summary else "",
-            self.target and f"Target: {self.target}.",
-        ]
+        summary = self.summary(self.rows) if self.summary else ""
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        return f"### {self.name}\n\n{self.unit}.\n\n{table}\n\n{' '.join(notes).strip()}".strip()
+        return f"### {self.name}\n\n{self.unit}.\n\n{table}\n\n{summary}".strip()
 
 
 TABLES: dict[str, Table] = {}

@@ -22,7 +22,6 @@ GROWTH = Table(
     "Growth on extreme input",
     "µs per lookup at 100,000 and 1,000,000 elements",
     {"growth": ("1,000,000", "100,000")},
-    "about 10×, and a little more where members are sorted",
 )
 
 

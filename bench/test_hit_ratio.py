@@ -40,14 +40,12 @@ def cost_summary(rows):
 HITS = Table(
     "Hit ratio",
     "% of requests, with room for 2% or 10% of the distinct keys",
-    target="at least the best peer's mean; no row over 0.5 points below LRU",
     summary=hits_summary,
 )
 COST = Table(
     "Cost saved",
     "% of cost, with log-normal costs (σ = 1.2); `sized` adds log-normal sizes under `max_bytes`",
     {"vs LRU": ("fastcache", "LRU"), "sized vs LRU": ("fastcache, sized", "LRU, sized")},
-    "20% more than LRU",
     cost_summary,
 )
 TOKENS = Table(

@@ -25,22 +25,17 @@ SERVED = Table(
     "Under uvicorn",
     "Requests per second, from wrk on 32 connections",
     {"share": ("hits", "bare app")},
-    "0.85×",
 )
 IN_PROCESS = Table(
     "The middleware in process",
     "µs per request",
     {"hit over bare": ("hit", "bare app")},
-    "at most 4×, that is 3× added",
 )
-SDK = Table(
-    "Through the OpenAI SDK", "µs per call", {"over fixed": ("hit", "fixed bytes")}, "at most 1.05×"
-)
+SDK = Table("Through the OpenAI SDK", "µs per call", {"over fixed": ("hit", "fixed bytes")})
 BATCH = Table(
     "A cached batch of embeddings",
     "µs per input, of 1,536 dimensions",
     {"vs LiteLLM": ("LiteLLM", "fastcache")},
-    "10× at 256 floats; linear to 2,048",
 )
 SDK_HEADERS = {
     **{"accept": "application/json", "content-type": "application/json"},

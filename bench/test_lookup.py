@@ -30,7 +30,7 @@ def table(name, target, **ratios):
     ratios = {"vs recipe": ("recipe", "fastcache"), "vs fallback": ("fallback", "fastcache")} | {
         heading.replace("_", " "): columns for heading, columns in ratios.items()
     }
-    return Table(name, "µs per request", ratios, target, summary)
+    return Table(name, "µs per request", ratios, summary)
 
 
 LITELLM, FLOOR = ("LiteLLM", "fastcache"), ("fastcache", "SHA-256")

@@ -19,7 +19,7 @@ from fastcache import MemoryCache
 from fastcache._core.pure.memory import MemoryCache as Fallback
 
 HOUR = datetime.timedelta(hours=1)
-GET = Table("get", "ns per hit", {"vs TTLCache": ("cachebox.TTLCache", "fastcache")}, "1.5×")
+GET = Table("get", "ns per hit", {"vs TTLCache": ("cachebox.TTLCache", "fastcache")})
 SET = Table(
     "set with eviction",
     "ns per new key in a full cache; the dict deletes its oldest key",
@@ -27,13 +27,11 @@ SET = Table(
         "vs VTTLCache": ("cachebox.VTTLCache", "fastcache"),
         "vs TTLCache": ("cachebox.TTLCache", "fastcache"),
     },
-    "2× VTTLCache; aim to match TTLCache",
 )
 PAUSE = Table(
     "Slowest set",
     "µs while growing to a million entries, the least of three runs",
     {"vs dict": ("dict", "fastcache")},
-    "10×",
 )
 MEMORY = Table("Memory", "Growth of resident memory in a new process")
 

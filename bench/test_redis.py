@@ -19,18 +19,14 @@ MANY = Table(
     "64 tasks on Redis hits",
     "µs per hit",
     {"vs GET": ("GET", "fastcache"), "vs LiteLLM": ("LiteLLM", "fastcache")},
-    "4× and 8× at 1 KB",
 )
-LONE = Table(
-    "A lone Redis read", "µs per lookup", {"over GET": ("fastcache", "GET")}, "at most 1.25×"
-)
+LONE = Table("A lone Redis read", "µs per lookup", {"over GET": ("fastcache", "GET")})
 OVERHEAD = Table(
     "Dual mode in memory",
     "µs per call",
     {"over memory mode": ("dual", "memory")},
-    "a hit at most 1.1×; a miss with the breaker open at most 2×",
 )
-SPREAD = Table("Invalidation delay", "ms from the call until another cache misses", target="50 ms")
+SPREAD = Table("Invalidation delay", "ms from the call until another cache misses")
 PURGE = Table("A purge among a million keys", "Seconds")
 REQUESTS = workloads.texts("small", 640)
 SIZES = {"1 KB": 1000, "100 KB": 100_000}

@@ -116,7 +116,7 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         """
         engine = self._engine
         found = engine.probe(kind, request, scope, vary, bypass, refresh, max_age, cache_sampled)
-        if found.hit or self._store.tier is None or found.reason:
+        if found.hit or (tier := self._store.tier) is None or tier.is_away or found.reason:
             return engine.count(found)
         lookups = [found]
         if refresh:

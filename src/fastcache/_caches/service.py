@@ -86,6 +86,8 @@ class Service:
     # For FastPath
 
     def complete_lookup_now(self, miss: Lookup, refresh: bool, max_age: float | None) -> Lookup:
+        if self.store.tier and self.store.tier.is_away:
+            return miss
         lookups = [miss]
         if refresh:
             run_blocking(self.restart(BLOCKING, lookups))

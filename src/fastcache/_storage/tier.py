@@ -45,6 +45,10 @@ class SecondTier(Protocol):
     def is_ready(self) -> bool:
         """Whether to read from it now. If not, ask `become_ready`."""
 
+    @property
+    def is_away(self) -> bool:
+        """Whether it is known to be unreachable, so that there is nothing to wait for."""
+
     def start(self) -> bool:
         """Make sure that its threads run. False once it is closed."""
 

@@ -83,6 +83,10 @@ class RedisTier(ForkAware):
     def is_ready(self) -> bool:
         return self._is_started_up and not self._breaker.is_open
 
+    @property
+    def is_away(self) -> bool:
+        return self._breaker.is_open
+
     def start(self) -> bool:
         if not self._threads:
             with self.lock:
