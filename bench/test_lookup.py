@@ -26,7 +26,7 @@ def summary(rows):
     return f"Geometric mean of small, agent and long against the recipe: **{mean}×**."
 
 
-def table(name, target, **ratios):
+def table(name, **ratios):
     ratios = {"vs recipe": ("recipe", "fastcache"), "vs fallback": ("fallback", "fastcache")} | {
         heading.replace("_", " "): columns for heading, columns in ratios.items()
     }

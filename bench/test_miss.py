@@ -82,7 +82,7 @@ def test_cpu(server, name, tier, tasks):
 
     async def one_round(app):
         bodies = unseen(name, count)
-        gc.collect()
+        gc.freeze()  # so that the collector is charged only for what this round makes
         start = time.process_time()
         await asyncio.gather(*(work(app, bodies[task::tasks]) for task in range(tasks)))
         await cache.flush()
@@ -92,6 +92,7 @@ def test_cpu(server, name, tier, tasks):
         times = [
             {who: runner.run(one_round(app)) for who, app in apps.items()} for _ in range(rounds)
         ]
+        gc.unfreeze()
         stats = cache.stats()
         runner.run(cache.close())
     assert stats["writes"] == rounds * count == (stats["redis"] or stats)["writes"]

@@ -25,6 +25,9 @@ PATHS = {
 }
 
 compiled_only = pytest.mark.skipif(not fastcache.COMPILED, reason="about the compiled core")
+one_core = pytest.mark.skipif(
+    not fastcache.COMPILED, reason="it is slow, and the same on both cores"
+)
 measures_memory = pytest.mark.skipif(
     sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="needs Linux's own allocator"
 )

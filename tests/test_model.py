@@ -18,12 +18,13 @@ import pytest
 import redis
 import servers
 from servers import HOST, RoughProxy, Server
-from support import answer, chat, eventually
+from support import answer, chat, eventually, one_core
 
 import fastcache
 from fastcache import Caller, RedisUnavailable
 from fastcache._storage.redis.scripts import IDLE_MS
 
+pytestmark = one_core
 SECONDS = float(os.environ.get("FASTCACHE_MODEL_SECONDS", 3))
 CALLERS = Caller("k", "u"), Caller("k", "v"), Caller("j", "u")
 SLOTS = [*itertools.product(CALLERS, "12"), (None, "x"), (None, "y")]  # the last are DualCache's

@@ -10,9 +10,11 @@ import redis
 import redis.asyncio
 import servers
 from servers import HOST, Server, free_port
-from support import chat, eventually, put, status, tier
+from support import chat, eventually, one_core, put, status, tier
 
 from fastcache import AsyncLLMCache, LLMCache
+
+pytestmark = one_core
 
 
 @pytest.fixture

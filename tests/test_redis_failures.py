@@ -7,11 +7,11 @@ import time
 import pytest
 import redis
 from servers import HOST, Server, free_port
-from support import ROOT, answer, chat, eventually, put, status, tier
+from support import ROOT, answer, chat, eventually, one_core, put, status, tier
 
 from fastcache import AsyncLLMCache, LLMCache, RedisUnavailable
 
-pytestmark = pytest.mark.usefixtures("server")
+pytestmark = [one_core, pytest.mark.usefixtures("server")]
 PATIENT = 1.0  # far above redis_timeout, and far below what redis-py's own retries take
 
 

@@ -9,6 +9,10 @@ from .._base import checks
 
 @dataclasses.dataclass(frozen=True)
 class CacheConfig:
+    """A gateway's `cache:` block, for `LLMCache.from_config`. There is no semantic cache, so the
+    last two fields are only checked.
+    """
+
     enabled: bool = False
     ttl: float = 3600
     max_size: int = 1000
