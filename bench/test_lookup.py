@@ -35,16 +35,13 @@ def table(name, **ratios):
 
 LITELLM, FLOOR = ("LiteLLM", "fastcache"), ("fastcache", "SHA-256")
 HITS = {
-    "bytes": table(
-        "Repeated hit, bytes", "mean 15×, none below 5×; LiteLLM 50×", vs_LiteLLM=LITELLM
-    ),
-    "dict": table("Repeated hit, dict", "mean 4×, none below 2×; LiteLLM 50×", vs_LiteLLM=LITELLM),
+    "bytes": table("Repeated hit, bytes", vs_LiteLLM=LITELLM),
+    "dict": table("Repeated hit, dict", vs_LiteLLM=LITELLM),
 }
 FIRST = {
-    "bytes": table("First sight, bytes", "mean 1.8×, none below 1.3×; aim 2×", over_SHA=FLOOR),
+    "bytes": table("First sight, bytes", over_SHA=FLOOR),
     "dict": table(
         "First sight, dict",
-        "mean 1.3×, none below 1×; aim 1.25× over SHA on agent and long",
         over_SHA=FLOOR,
     ),
 }
