@@ -44,10 +44,11 @@ class Service:
         results = await self.store.read(runner, keys, first.scope, first.model, intent)
         for index, result in enumerate(results):
             miss = lookups[index]
+            miss.started = time.perf_counter()  # the provider has not been asked yet
             if isinstance(result, Entry):
                 lookups[index] = self._with_entry(miss, result, True, max_age)
-            else:  # the provider has not been asked yet, so its work starts now
-                miss.token, miss.started = result.token, time.perf_counter()
+            else:
+                miss.token = result.token
                 miss.replaces |= result.is_occupied
         return type(result := results[0]) is Miss and result.is_called_for
 
@@ -63,7 +64,7 @@ class Service:
         now = self.store.entries.now()
         if max_age is None or now - entry.created <= max_age:
             return miss.as_hit(entry, from_second_tier, now)
-        miss.replaces, miss.started = True, time.perf_counter()
+        miss.replaces = True
         return miss
 
     async def write(
