@@ -63,9 +63,11 @@ class Server:
 
     def names(self, kind):
         """Of the entries (1), or of the marks (0)."""
-        names = self.admin.keys("*:[^~]*")
-        strings = [name for name in names if self.admin.type(name) == b"string"]
-        return {name for name in strings if self.admin.getrange(name, 28, 28) == bytes([kind])}
+        names, pipeline = self.admin.keys("*:[^~]*"), self.admin.pipeline(transaction=False)
+        for name in names:
+            pipeline.getrange(name, 28, 28)
+        kinds = pipeline.execute(raise_on_error=False)
+        return {name for name, found in zip(names, kinds, strict=True) if found == bytes([kind])}
 
     def calls(self, command):
         return self.admin.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
