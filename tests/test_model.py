@@ -165,7 +165,9 @@ def test_nothing_comes_back_and_nobody_waits_in_vain(topology, seed):
             else [stack.enter_context(Server())]
         )
         loop, proxies = asyncio.new_event_loop(), []
-        threading.Thread(target=loop.run_forever, daemon=True).start()
+        (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
+        stack.callback(loop.close)
+        stack.callback(thread.join)
         stack.callback(loop.call_soon_threadsafe, loop.stop)
 
         def source(round_trip=None):

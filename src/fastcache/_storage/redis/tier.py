@@ -193,7 +193,10 @@ class RedisTier(ForkAware):
 
     def _ping(self, client: Client) -> None:
         """Names from several slots find out a cluster, and then reach each of its primaries."""
+        start = time.monotonic()
         client.run(lambda: self._server.get(self._names.probes[:2]), self._patience)
+        if client is self._reads.client and time.monotonic() - start > 3 * self._reads.timeout:
+            raise TimeoutError  # a read that slow would be cut off
         if self._server.is_cluster:
             self._server.cluster().ping(target_nodes="primaries")
 
