@@ -8,7 +8,6 @@ from .._apis.scopes import Scope
 from .._base import checks
 from .._core import FastPath, Lookup
 from .._storage.runners import ASYNC, BLOCKING, run_blocking
-from .._storage.tier import FILL
 from .lifecycle import Awaited, Blocking
 from .llm_base import BaseLLMCache, CallStopped
 
@@ -119,10 +118,7 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         if found.hit or (tier := self._store.tier) is None or tier.is_away or found.reason:
             return engine.count(found)
         lookups = [found]
-        if refresh:
-            await self._service.restart(ASYNC, lookups)
-        else:
-            await self._service.read_through(ASYNC, lookups, max_age, FILL)
+        await self._service.complete_lookup(ASYNC, lookups, refresh, max_age)
         return engine.count(lookups[0])
 
     async def store(self, lookup: Lookup, response: object, *, ttl: float | None = None) -> bool:

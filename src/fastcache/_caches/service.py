@@ -1,7 +1,7 @@
 """What an LLM cache is made of, and the two steps that pass from memory to the second tier."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from .._apis import KINDS
@@ -58,6 +58,14 @@ class Service:
         for found in lookups:
             found.started = started
 
+    def complete_lookup(
+        self, runner: Runner, lookups: list[Lookup], refresh: bool, max_age: float | None
+    ) -> Coroutine[Any, Any, object]:
+        """What `lookup` does after a miss in memory. It adds no coroutine, as Redis hits pass here."""
+        if refresh:
+            return self.restart(runner, lookups)
+        return self.read_through(runner, lookups, max_age, FILL)
+
     def _with_entry(
         self, miss: Lookup, entry: Entry, from_second_tier: bool, max_age: float | None
     ) -> Lookup:
@@ -89,10 +97,7 @@ class Service:
         if self.store.tier and self.store.tier.is_away:
             return miss
         lookups = [miss]
-        if refresh:
-            run_blocking(self.restart(BLOCKING, lookups))
-        else:
-            run_blocking(self.read_through(BLOCKING, lookups, max_age, FILL))
+        run_blocking(self.complete_lookup(BLOCKING, lookups, refresh, max_age))
         return lookups[0]
 
     def write_now(self, found: Lookup, entry: Entry) -> bool:

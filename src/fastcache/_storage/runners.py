@@ -60,15 +60,16 @@ class AsyncRunner(Runner):
         self, work: Callable[[], R], pool: concurrent.futures.Executor | None = None
     ) -> R:
         """Without a pool it gets a thread of its own, which ends with it."""
-        own = concurrent.futures.ThreadPoolExecutor(1, "fastcache")
+        executor = pool or concurrent.futures.ThreadPoolExecutor(1, "fastcache")
         try:
-            result = (pool or own).submit(work)
+            result = executor.submit(work)
         except RuntimeError:  # the cache or the interpreter is closing
             return work()
         try:
             return await asyncio.shield(asyncio.wrap_future(result))
         finally:
-            own.shutdown(wait=result.done())
+            if pool is None:
+                executor.shutdown(wait=result.done())
 
 
 BLOCKING, ASYNC = Runner(), AsyncRunner()

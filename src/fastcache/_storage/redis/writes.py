@@ -87,9 +87,10 @@ class Writes(ForkAware):
         parts: list[bytes],
         *shared: bytes,
         values: Sequence[bytes] = (),
+        owners: list[bytes] | None = None,
     ) -> list[Any]:
         """Run a script on entries, given each one's part of its record. Return each one's reply."""
-        records = list(map(bytes.__add__, self._names.owners(names), parts))
+        records = list(map(bytes.__add__, owners or self._names.owners(names), parts))
         replies = self._client.run(
             lambda: self._server.script(script, names, records, *shared, values=values)
         )
@@ -108,16 +109,16 @@ class Writes(ForkAware):
     def _fill(self, writes: list[Write]) -> None:
         names, parts, values = [self._names.name(write.key) for write in writes], [], []
         now, nonce, memory = self._memory.entries.now(), self._server.nonce(), self._memory
-        for write, owner in zip(writes, self._names.owners(names), strict=True):
+        owners = self._names.owners(names)
+        for write, owner in zip(writes, owners, strict=True):
             value, left = b"", 0
             if write.entry and write.token and not memory.is_stale(write.entry):
                 value, left = seal(owner, write.entry, now, nonce)
             letter = b"R" if write.replaces else b"-" if write.key in self._calls.active else b"E"
             parts.append(b"%b%8b%16d" % (letter, write.token or b"", left))
             values.append(value)
-        for write, reply in zip(
-            writes, self._each(scripts.FILL, names, parts, values=values), strict=True
-        ):
+        replies = self._each(scripts.FILL, names, parts, values=values, owners=owners)
+        for write, reply in zip(writes, replies, strict=True):
             write.is_stored = bool(reply)
 
     def renew(self, keys: list[str], renews: bool) -> set[str]:
