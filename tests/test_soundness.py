@@ -185,6 +185,34 @@ def test_a_fork_while_other_threads_write():
     assert in_child(code, timeout=60) == "{7}"
 
 
+def test_no_request_causes_an_import(server):
+    """A fork in the middle of an import would leave that module's lock held in the child."""
+    code = """
+        import asyncio, sys
+        from fastcache import AsyncLLMCache, LLMCache
+        from support import answer, chat, encode
+        caches = [LLMCache(cache_streams=True, redis=url) for url in (None, sys.argv[1])]
+        awaited, runner = AsyncLLMCache(redis=sys.argv[1], prefix="other"), asyncio.Runner()
+        caches[1].health(), runner.run(awaited.health())
+        stream = b"data: %b\\n\\ndata: [DONE]\\n\\n" % answer().replace(b"message", b"delta")
+        vectors = {"data": [{"index": n, "embedding": [0.5]} for n in range(2)]}
+        calls = [("chat", chat(model=model), answer()) for model in ("é", "模", "🙂")]
+        calls += [("chat", encode(chat()), answer().decode().encode("utf-16"))]
+        calls += [("chat", chat(stream=True), stream), ("embed", {"input": ["a", "b"]}, vectors)]
+        before = set(sys.modules)
+        for kind, request, response in calls * 2:
+            for cache in caches:
+                found = cache.fetch(kind, request, lambda _: response, scope="a")
+                found.json(), found.usage
+            runner.run(awaited.fetch(kind, request, lambda _: response, scope="a"))
+        for cache in caches:
+            cache.purge(scope="a"), cache.flush(), cache.stats(), cache.close()
+        runner.run(awaited.purge(scope="a")), runner.run(awaited.close()), runner.close()
+        print(sorted(set(sys.modules) - before))
+    """
+    assert in_child(code, server.url) == "[]"
+
+
 @compiled_only
 @measures_memory
 def test_ten_million_operations_leak_nothing():

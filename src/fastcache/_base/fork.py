@@ -1,8 +1,13 @@
 """State that stays usable in the child of a fork, where other threads' locks are never released."""
 
+import codecs
 import os
 import threading
 import weakref
+
+# An import holds a lock too, so no request may cause one. Python imports a codec at its first use.
+for _codec in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"):
+    codecs.lookup(_codec)
 
 _watched: "weakref.WeakValueDictionary[int, ForkAware]" = weakref.WeakValueDictionary()
 

@@ -4,15 +4,15 @@ BLOCKING never suspends, so `run_blocking` can run such a coroutine without an e
 """
 
 import asyncio
-import concurrent.futures
 import contextlib
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 R = TypeVar("R")
 
 
-class Signal(concurrent.futures.Future[R]):
+class Signal(Future[R]):
     """A result that threads and event loops can all wait for, and none can cancel."""
 
     def __init__(self) -> None:
@@ -37,9 +37,7 @@ class Runner:
             signal.exception(seconds)
         return signal.done()
 
-    async def offload(
-        self, work: Callable[[], R], pool: concurrent.futures.Executor | None = None
-    ) -> R:
+    async def offload(self, work: Callable[[], R], pool: Executor | None = None) -> R:
         """Do work that may block. It is finished even if its caller is cancelled."""
         return work()
 
@@ -56,11 +54,9 @@ class AsyncRunner(Runner):
                 waiter.cancel()
         return signal.done()
 
-    async def offload(
-        self, work: Callable[[], R], pool: concurrent.futures.Executor | None = None
-    ) -> R:
+    async def offload(self, work: Callable[[], R], pool: Executor | None = None) -> R:
         """Without a pool it gets a thread of its own, which ends with it."""
-        executor = pool or concurrent.futures.ThreadPoolExecutor(1, "fastcache")
+        executor = pool or ThreadPoolExecutor(1, "fastcache")
         try:
             result = executor.submit(work)
         except RuntimeError:  # the cache or the interpreter is closing
