@@ -1,30 +1,63 @@
-"""What a miss costs through the middleware, beside the recipe gateway."""
+"""What a miss costs through each interface, beside the recipe."""
 
 import asyncio
-import gc
 import itertools
+import random
 import statistics
 import time
 
+import interfaces
 import pytest
 import redis.asyncio
+import traffic
 import workloads
-from recipe import RecipeGateway
+from interfaces import Call
 from report import Table
 from servers import FarProxy, Server
 
 from fastcache import AsyncLLMCache
-from fastcache.integrations.asgi import CacheMiddleware
 
-CPU = Table(
-    "A miss through the middleware",
-    "µs of CPU added to each request, all threads counted",
-    {"vs recipe": ("recipe", "fastcache")},
-)
+CPU = {
+    interface: Table(
+        f"A miss through {name}",
+        "µs of CPU added to each request, all threads counted",
+        {"vs recipe": ("recipe", "fastcache"), "with Redis": ("recipe, Redis", "fastcache, Redis")},
+    )
+    for interface, name in [
+        ("middleware", "the middleware"),
+        ("fetch", "`fetch`"),
+        ("transport", "a transport"),
+    ]
+}
 WAIT = Table("A miss 20 ms from Redis", "ms that the caller waits, beside the provider's call")
-ANSWER = workloads.answer()
-HEADERS = [(b"host", b"h"), (b"content-type", b"application/json"), (b"accept", b"*/*")]
 SERIAL = itertools.count()
+
+_rng, ANSWER = random.Random(1), [workloads.answer()]
+AGENT = workloads.agent(_rng)
+STREAMED = AGENT | {"stream": True, "store": False, "input": ""}
+# Each row's call, its tasks, and its requests in a round.
+ROWS = {
+    "0.3 KB": (Call("chat", workloads.texts("small", 1)[0], ANSWER), 32, 960),
+    "10 KB": (Call("chat", workloads.as_text(AGENT), ANSWER), 32, 960),
+    "10 KB, one task": (Call("chat", workloads.as_text(AGENT), ANSWER), 1, 50),
+    "240 KB": (
+        Call(
+            "chat", workloads.as_text(workloads.chat(*[workloads.prose(_rng, 61_000)] * 4)), ANSWER
+        ),
+        32,
+        192,
+    ),
+    **{
+        f"{count} events, {name}": (
+            Call(kind, workloads.as_text(STREAMED), make(_rng, count)),
+            32,
+            192,
+        )
+        for name, (kind, make) in traffic.STREAMS.items()
+        for count in ((20, 400) if name == "chat" else (400,))
+    },
+}
+EVERYWHERE = ["10 KB", "240 KB", "400 events, chat"]
 
 
 @pytest.fixture
@@ -33,84 +66,49 @@ def server():
         yield server
 
 
-async def provider(asgi, receive, send):
-    await receive()
-    asgi["called"] = time.perf_counter()
-    await asyncio.sleep(0.002)
-    asgi["answered"] = time.perf_counter()
-    await send({"type": "http.response.start", "status": 200, "headers": HEADERS[1:2]})
-    await send({"type": "http.response.body", "body": ANSWER})
+def unseen(call):
+    start = b'"content":"%d ' % next(SERIAL)
+    return call._replace(request=call.request.replace(b'"content":"', start, 1))
 
 
-def unseen(name, count):
-    (text,) = workloads.texts(name, 1)
-    return [text.replace(b'"content":"', b'"content":"%d ' % next(SERIAL), 1) for _ in range(count)]
+def clients(interface, url):
+    cache = AsyncLLMCache(redis=url, cache_streams=True)
+    return cache, getattr(interfaces, interface)(cache, url and redis.asyncio.Redis.from_url(url))
 
 
-async def post(app, body):
-    async def receive():
-        return {"type": "http.request", "body": body}
-
-    async def send(message):
-        pass
-
-    asgi = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": HEADERS}
-    await app(asgi, receive, send)
-    return asgi
-
-
-def gateways(url):
-    cache, client = AsyncLLMCache(redis=url), url and redis.asyncio.Redis.from_url(url)
-    ours = CacheMiddleware(provider, cache=cache, identify=lambda asgi: "api_key:42")
-    return cache, {"fastcache": ours, "recipe": RecipeGateway(provider, client)}
-
-
+@pytest.mark.parametrize("tier", ["memory", "Redis"])
 @pytest.mark.parametrize(
-    ("name", "tier", "tasks"),
-    [
-        *[("agent", tier, tasks) for tier in ("Redis", "memory") for tasks in (32, 1)],
-        *[(name, "Redis", 32) for name in ("small", "long")],
-    ],
+    ("interface", "row"),
+    [(each, row) for each in CPU for row in (ROWS if each == "middleware" else EVERYWHERE)],
 )
-def test_cpu(server, name, tier, tasks):
-    cache, apps = gateways(server.url if tier == "Redis" else None)
-    apps["bare"], count, rounds = provider, 960 if tasks > 1 else 100, 21
+def test_cpu(server, interface, row, tier):
+    call, tasks, count = ROWS[row]
+    cache, contenders = clients(interface, server.url if tier == "Redis" else None)
 
-    async def work(app, bodies):
-        for body in bodies:
-            await post(app, body)
-
-    async def one_round(app):
-        bodies = unseen(name, count)
-        gc.freeze()  # so that the collector is charged only for what this round makes
-        start = time.process_time()
-        await asyncio.gather(*(work(app, bodies[task::tasks]) for task in range(tasks)))
-        await cache.flush()
-        return (time.process_time() - start) / count * 1e6
+    def one_round(client):
+        calls = [[unseen(call) for _ in range(count // tasks)] for _ in range(tasks)]
+        return runner.run(interfaces.cpu_time(client, cache, calls))
 
     with asyncio.Runner() as runner:
-        times = [
-            {who: runner.run(one_round(app)) for who, app in apps.items()} for _ in range(rounds)
-        ]
-        gc.unfreeze()
+        rounds = [{who: one_round(each) for who, each in contenders.items()} for _ in range(15)]
         stats = cache.stats()
         runner.run(cache.close())
-    assert stats["writes"] == rounds * count == (stats["redis"] or stats)["writes"]
+    assert stats["writes"] == len(rounds) * count == (stats["redis"] or stats)["writes"]
     for who in ("fastcache", "recipe"):
-        added = statistics.median(each[who] - each["bare"] for each in times)
-        CPU.add(f"{name}, {tier}, {tasks} task{'s' * (tasks > 1)}", who, added)
+        column = f"{who}, Redis" if tier == "Redis" else who
+        CPU[interface].add(row, column, interfaces.added(rounds, who))
 
 
 def test_waiting(server):
-    async def waits(app, body):
+    async def waits(client):
         start = time.perf_counter()
-        asgi = await post(app, body)
+        asgi = await client(unseen(ROWS["10 KB"][0]))
         return asgi["called"] - start, time.perf_counter() - asgi["answered"]
 
     with FarProxy(server.port, 0.02) as far, asyncio.Runner() as runner:
-        cache, apps = gateways(far.url)
-        for who, app in apps.items():
-            times = [runner.run(waits(app, body)) for body in unseen("agent", 21)]
+        cache, contenders = clients("middleware", far.url)
+        for who in ("fastcache", "recipe"):
+            times = [runner.run(waits(contenders[who])) for _ in range(21)]
             for when, each in zip(("before", "after"), zip(*times, strict=True), strict=True):
                 WAIT.add(when, who, 1000 * statistics.median(each))
         runner.run(cache.close())
