@@ -23,7 +23,7 @@ def write_constants(path: Path) -> None:
     """Both cores take their constants from one Python file."""
     shared = runpy.run_path("src/fastcache/_base/constants.py")
     values = {name: value for name, value in shared.items() if type(value) is int}
-    values |= {op.name: op.value for op in shared["Op"]}
+    values |= {each.name: each.value for each in (*shared["Op"], *shared["Action"])}
     text = "cdef enum:\n" + "".join(f"    {name} = {value}\n" for name, value in values.items())
     if not path.exists() or path.read_text() != text:
         path.write_text(text)
@@ -76,7 +76,7 @@ WITH_GIL = [] if sysconfig.get_config_var("Py_GIL_DISABLED") else ["orjson>=3.10
 
 setup(
     ext_modules=[] if switch("PURE") else extensions(),
-    install_requires=["xxhash>=3.6", "redis>=5.2", *WITH_GIL],
+    install_requires=["cramjam>=2.11", "xxhash>=3.6", "redis>=5.2", *WITH_GIL],
     # Objects built under other switches must not be reused.
     options={"build_ext": {"parallel": os.cpu_count(), "force": True}},
 )

@@ -1,11 +1,11 @@
 """JSON text to a tape: validates it, and builds no Python objects.
 
-The text is a bytes object, whose final zero byte stops every scalar loop. Repeated names and
-numbers out of range are left for the serializer to find.
+The text is followed by a zero byte, as in a bytes object, which stops every scalar loop. Repeated
+names and numbers out of range are left for the serializer to find.
 """
 
 from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from ..constants cimport MAX_BYTES, MAX_DEPTH
 from ..simd cimport fc_copy_canonical, fc_high16, fc_lowest_bit, fc_put_escape, fc_quotes16, fc_special16
@@ -19,6 +19,9 @@ from fastcache._base.errors import BAD_UTF8, BOM, LONE_SURROGATE, too_deep
 from fastcache._base.values import text_bytes
 
 ctypedef const uint8_t* Text
+
+cdef enum:
+    PADDING = 32
 
 cdef struct Parser:  # the main loop keeps `at` in a register, and lends it here to its helpers
     Text start, at, end
@@ -37,15 +40,24 @@ cdef bytes as_bytes(text):
 
 cdef uint8_t* read(Buffer* tape, uint8_t* out, bytes text) except NULL:
     """Append the tape of `text` at `out`, and return its end."""
-    cdef Parser r
-    cdef Text at = <Text><const char*>text
+    cdef Text start = text
+    if len(text) >= 3 and memcmp(start, b"\xef\xbb\xbf", 3) == 0:
+        raise ValueError(BOM)
+    return read_text(tape, out, start, start + len(text), 0)
+
+
+cdef uint8_t* read_padded(Buffer* tape, uint8_t* out, uint8_t* text, size_t size) except NULL:
+    """As `read`, for text in a workspace. It writes zeros after it, and so can load whole vectors."""
+    memset(text + size, 0, PADDING + 1)
+    return read_text(tape, out, text, text + size, PADDING)
+
+
+cdef uint8_t* read_text(Buffer* tape, uint8_t* out, Text at, Text end, size_t padding) except NULL:
+    cdef Parser r = Parser(at, at, end + padding)
     cdef uint32_t opened[MAX_DEPTH]  # where the open containers start on the tape
     cdef uint8_t closer = 0  # of the innermost one
     cdef int depth = 0
     cdef uint8_t* node
-    r.start, r.end = at, at + len(text)
-    if len(text) >= 3 and memcmp(at, b"\xef\xbb\xbf", 3) == 0:
-        raise ValueError(BOM)
     while True:
         # No string or number is longer on the tape than in the text, so one check covers a member.
         out = reserve(tape, out, r.end - at)
@@ -85,7 +97,7 @@ cdef uint8_t* read(Buffer* tape, uint8_t* out, bytes text) except NULL:
         if at[0] != b",":
             fail(&r, at, "expected a comma or a closing bracket")
         at += 1
-    if at != r.end:
+    if at != end:
         fail(&r, at, "text after the value")
     return reserve(tape, out, 0)
 

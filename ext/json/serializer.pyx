@@ -81,9 +81,9 @@ cdef uint8_t* write_scalar(Writer* w, uint8_t* out, Node node) except NULL:
         return put_integer(out, unit_at(node + HEADER, 4, 0))
     if tag == DOUBLE:
         return put_double(out, number_of(node))
-    if tag == DECIMAL:
+    if tag == DECIMAL and not w.flags & AS_WRITTEN:
         return put_decimal(out, node + HEADER)
-    if tag == INTEGER:
+    if tag == INTEGER or tag == DECIMAL:
         out = reserve(w.text, out, size_of(node))
         memcpy(out, node + HEADER, size_of(node))
         return out + size_of(node) - 1
@@ -215,6 +215,7 @@ cdef uint8_t* write_object(
     cdef Node value, name = node + HEADER, end = end_of(node)
     cdef size_t before, at = base, top = base, opened = out - w.text.start
     cdef bint is_properties, is_extra
+    keep_order |= w.flags & AS_WRITTEN
     if not keep_order or w.flags & CHECK_NAMES:
         top = sort_members(w.stack, base, node)
     out = reserve(w.text, out, 0)
@@ -245,6 +246,12 @@ cdef uint8_t* write_object(
     out -= <size_t>(out - w.text.start) > opened + 1
     out[0] = b"}"
     return reserve(w.text, out + 1, 0)
+
+
+cdef int check_names(Buffer* stack, Node node) except -1:
+    """Refuse an object with a repeated name."""
+    sort_members(stack, 0, node)
+    return 0
 
 
 cdef inline size_t sort_members(Buffer* stack, size_t base, Node node) except? 0:

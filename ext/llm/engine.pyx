@@ -6,9 +6,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from ..constants cimport (
-    BY_KIND, BY_REASON, COUNTERS, MAX_BYTES, MAX_TOKENS, REFUSED, TOKENS_SAVED, WRITES,
+    BY_KIND, BY_REASON, COUNTERS, MAX_APIS, MAX_BYTES, MAX_TOKENS, REFUSED, TOKENS_SAVED, WRITES,
 )
-from .keys cimport MAX_APIS, Planner, api_index
+from .assembly cimport assemble
+from .keys cimport Planner, api_index
 from .lookup cimport BYPASS, MEMORY_HIT, MISS, Lookup, Plan, new_lookup, new_plan
 from .matcher cimport Rule, matches, member, rule_of
 from .memo cimport Memo, Sighting
@@ -22,7 +23,7 @@ from ..map.table cimport Table
 from ..json.tape cimport Node, is_number
 from ..json.workspace cimport Workspace, borrow, give_back
 
-from fastcache._apis import answers
+from fastcache._apis import answers, assembly
 from fastcache._base import checks as _checks
 from fastcache import _apis
 from fastcache._apis.api import TOKEN_FIELDS as TOKEN_NAMES
@@ -229,7 +230,7 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     try:
         if plan.stream:
             entry.body = as_bytes(response)
-            pack(&work.tape, work.tape.start, answers.parse(lookup, entry.body), NULL, &may_repeat)
+            read_stream(work, lookup, entry.body)
         elif is_text(response):
             entry.body = as_bytes(response)
             read(&work.tape, work.tape.start, entry.body)
@@ -256,6 +257,20 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     entry.started = lookup.started
     entry.deadline = entry.created + seconds
     return entry
+
+
+cdef int read_stream(Workspace work, Lookup lookup, bytes body) except -1:
+    """Put a finished stream's answer on the tape, or raise."""
+    cdef bint may_repeat = False
+    try:
+        is_finished = assemble(work, lookup.plan.api, body, True)
+    except ValueError:
+        answer = assembly.assemble(_apis.APIS[lookup.kind].streams, body, to_store=True)
+        pack(&work.tape, work.tape.start, answer, NULL, &may_repeat)
+        return 0
+    if not is_finished:
+        raise ValueError("the stream did not finish")
+    return 0
 
 
 cdef int64_t tokens_of(Node usage) except -1:

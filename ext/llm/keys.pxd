@@ -1,12 +1,10 @@
 cimport cython
 
+from ..constants cimport MAX_APIS
 from .lookup cimport Plan
 from .matcher cimport Rule
 from ..json.names cimport NamesOwner
 from ..json.workspace cimport Workspace
-
-cdef enum:
-    MAX_APIS = 10
 
 cdef struct Loaded:  # the tape holds vary, if there is one, and then the request
     size_t vary_size, size

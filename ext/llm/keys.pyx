@@ -7,6 +7,7 @@ from cpython.unicode cimport PyUnicode_1BYTE_DATA, PyUnicode_New
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, strlen
 
+from ..constants cimport MAX_APIS
 from .lookup cimport Plan, new_plan
 from .matcher cimport Matcher, Rule, matches, member, rule_of
 from ..json.names cimport Names, NamesOwner

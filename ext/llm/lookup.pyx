@@ -2,10 +2,13 @@
 
 cimport cython
 
+from ..json.serializer cimport AS_WRITTEN, write
+from ..json.workspace cimport Workspace, borrow, give_back
+from .assembly cimport assemble
 from .entries cimport Entry
 
-from fastcache._apis import answers
-from fastcache._apis import KINDS
+from fastcache._apis import APIS, KINDS, answers, assembly
+from fastcache._base.codec import loads
 
 
 @cython.final
@@ -122,6 +125,18 @@ cdef class Lookup:
     @parts.setter
     def parts(self, keys):
         self.part_keys = keys
+
+    def assemble(self, bytes body not None, bint to_store, /):
+        cdef Workspace work = borrow()
+        try:
+            if assemble(work, self.plan.api, body, to_store):
+                end = write(work, work.text.start, work.tape.start, AS_WRITTEN, NULL)
+                return loads(work.text.start[:end - work.text.start])
+        except ValueError:
+            pass
+        finally:
+            give_back(work)
+        return assembly.assemble(APIS[self.kind].streams, body, to_store=to_store)
 
     def as_hit(self, Entry entry not None, bint from_second_tier, double now):
         cdef Lookup found = new_lookup(self.plan, SECOND_TIER_HIT if from_second_tier else MEMORY_HIT)

@@ -11,7 +11,6 @@ from typing import Any, Protocol
 from .._base.codec import dumps, loads
 from . import APIS
 from .api import Kind
-from .events import assemble
 from .vectors import outline
 
 log = logging.getLogger("fastcache")
@@ -33,17 +32,19 @@ class Found(Protocol):
     @property
     def digest(self) -> str | None: ...
 
+    def assemble(self, body: bytes, to_store: bool, /) -> Any: ...
+
 
 def parse(found: Found, body: bytes) -> Any:
     """An answer that is to be stored."""
-    return assemble(APIS[found.kind].streams, body, to_store=True) if found.stream else loads(body)
+    return found.assemble(body, True) if found.stream else loads(body)
 
 
 def json_of(found: Found) -> Any:
     if (body := found.body) is None:
         return found.response if isinstance(found.response, dict) else None
     if found.stream and not body[:64].lstrip().startswith((b"{", b"[")):  # an error is plain JSON
-        return assemble(APIS[found.kind].streams, body, to_store=False)
+        return found.assemble(body, False)
     return loads(body)
 
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from .patterns import FILLED, PRESENT, Pattern, has, has_any
 from .rules import LIVE_MODEL
+from .streams import Streams
 
 Kind = Literal["chat", "completion", "embed", "responses", "messages"]
 Json = dict[str, Any]
@@ -30,14 +31,6 @@ HAS_ID = has_any(**dict.fromkeys(ID_FIELDS, PRESENT))
 NEVER = has_any()
 
 _STORES = has(store=FILLED)
-
-
-class Streams(NamedTuple):
-    """How an API's event streams are read."""
-
-    combine: Callable[[list[Json]], Json]  # the events as one answer, in the shape of a JSON one
-    success: str  # the type of the last event in a stream that may be stored
-    other_ends: tuple[str, ...] = ()  # last events that still leave an answer to read
 
 
 class Models(dict[str | None, tuple[str | None, str, bool]]):

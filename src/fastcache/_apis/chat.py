@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .api import Api, Json, Streams
-from .events import DONE, joined, merge
+from .._base.constants import Action
+from .api import Api, Json
 from .patterns import (
     FILLED,
     JSON_TEXT,
@@ -31,6 +31,7 @@ from .rules import (
     USED_PROVIDER_TOOLS,
     stateful,
 )
+from .streams import DONE, Step, Streams
 
 _ASKS_FOR_JSON = has_any(
     response_format=JSON_FORMAT,
@@ -88,20 +89,21 @@ def _audio_expiries(answer: Json) -> list[Any]:
     ]
 
 
-def _combine(events: list[Json]) -> Json:
-    answer: Json = {}
-    choices: dict[int, Json] = {}
-    for event in events:
-        for choice in event.pop("choices", None) or ():
-            if "delta" in choice:
-                choice["message"] = choice.pop("delta")
-            whole = choices.setdefault(choice.get("index") or 0, {})
-            if whole.get("finish_reason") and choice.get("finish_reason") == "stop":
-                del choice["finish_reason"]  # a closing chunk must not hide an earlier cut
-            merge(whole, choice)
-        answer.update((name, value) for name, value in event.items() if value)
-    return answer | {"choices": [joined(choices[index]) for index in range(len(choices))]}
-
+_STREAMS = Streams(
+    (
+        Step(Action.MERGE, "", "choices.+", within="choices", without=("delta", "message")),
+        Step(Action.MERGE, "delta|message", "choices.#.message", within="choices"),
+        Step(Action.UPDATE, "", "", without=("choices",)),
+    ),
+    success=DONE,
+    in_pieces=(
+        *("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "summary"),
+        *("arguments", "input", "partial_json", "signature", "transcript", "data"),
+    ),
+    by_index=("tool_calls", "reasoning_details"),
+    split_or_repeated=("name",),
+    weak=("finish_reason", "stop"),  # a closing chunk must not hide an earlier cut
+)
 
 CHAT = Api(
     kind="chat",
@@ -124,7 +126,7 @@ CHAT = Api(
     ),
     expiring=has(choices=some(has(message=has(audio=has(expires_at=FILLED))))),
     expiries=_audio_expiries,
-    streams=Streams(_combine, DONE),
+    streams=_STREAMS,
 )
 
 COMPLETION = Api(
@@ -135,5 +137,5 @@ COMPLETION = Api(
     asks_for_json=_ASKS_FOR_JSON,
     storable=_storable(has(text=TEXT)),
     gives_json=has(choices=every(has(text=JSON_TEXT))),
-    streams=Streams(_combine, DONE),
+    streams=_STREAMS,
 )

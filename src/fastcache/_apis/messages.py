@@ -1,10 +1,7 @@
 """Anthropic's Messages API."""
 
-import contextlib
-
-from .._base.codec import loads
-from .api import Api, Json, Streams
-from .events import joined, merge
+from .._base.constants import Action
+from .api import Api
 from .patterns import FILLED, JSON_TEXT, PRESENT, TEXT, ZERO, has, has_any, one_of, some, typed
 from .rules import (
     ENDED,
@@ -14,65 +11,37 @@ from .rules import (
     USED_PROVIDER_TOOLS,
     stateful,
 )
+from .streams import Step, Streams
 
 _TOOL_USE = typed("tool_use")
 # A block that is not known to be the model's own is taken to come from a provider's tool.
 _BAD_BLOCK = has_any(
     type=~one_of("text", "thinking", "redacted_thinking", "tool_use", "compaction", "fallback"),
-    partial_json=PRESENT,  # what `_combine` could not parse
+    partial_json=PRESENT,  # a stream's tool input that does not parse
 )
 # When the tokens run out inside a tool's input, the API closes the JSON and keeps the call.
 _CUT_CALL = has(stop_reason=one_of("max_tokens", "model_context_window_exceeded")) & has(
     content=some(_TOOL_USE)
 )
 
-
-def _combine(events: list[Json]) -> Json:
-    answer: Json = {}
-    blocks: dict[int, Json] = {}
-    for event in events:
-        match event["type"]:
-            case "message_start":
-                answer = event["message"]
-            case "content_block_start":
-                merge(blocks.setdefault(event["index"], {}), event["content_block"])
-                if event["content_block"].get("type") == "fallback":
-                    answer["model"] = event["content_block"]["to"]["model"]
-            case "content_block_delta":
-                _add_delta(blocks[event["index"]], event["delta"])
-            case "content_block_stop" if event.get("incomplete"):
-                del blocks[event["index"]]
-            case "message_delta":  # its counts are totals so far
-                usage = (answer.get("usage") or {}) | _given(event.pop("usage", None) or {})
-                delta = event.pop("delta")
-                answer = (
-                    delta | answer | _given(delta | event) | {"type": "message", "usage": usage}
-                )
-    return answer | {"content": [_with_input(joined(block)) for block in blocks.values()]}
-
-
-def _given(members: Json) -> Json:
-    return {name: value for name, value in members.items() if value is not None}
-
-
-def _add_delta(block: Json, delta: Json) -> None:
-    match delta.pop("type"):
-        case "citations_delta":
-            merge(block, {"citations": [delta["citation"]]})
-        case "signature_delta" | "compaction_delta":
-            block.update(delta)
-        case _:
-            merge(block, delta)
-
-
-def _with_input(block: Json) -> Json:
-    """The block with its tool's input parsed. Input that does not parse stays in `partial_json`."""
-    with contextlib.suppress(ValueError):
-        if text := block.get("partial_json"):
-            block["input"] = loads(text.encode(errors="backslashreplace"))
-        block.pop("partial_json", None)
-    return block
-
+_START, _DELTA = "content_block_start", "content_block_delta"
+_STREAMS = Streams(
+    (
+        Step(Action.OVERRIDE, "message", "", on="message_start"),
+        Step(Action.MERGE, "content_block", "content.+", on=_START),
+        Step(Action.SET, "content_block.to.model", "model", on=_START),  # in a fallback block
+        Step(Action.MERGE, "delta", "content.#", on=_DELTA, without=("type", "citation")),
+        Step(Action.APPEND, "delta.citation", "content.#.citations", on=_DELTA),
+        Step(Action.DROP, "incomplete", "content.#", on="content_block_stop"),
+        Step(Action.OVERRIDE, "delta", "", on="message_delta"),
+        Step(Action.OVERRIDE, "usage", "usage", on="message_delta"),  # its counts are totals so far
+        Step(Action.OVERRIDE, "", "", on="message_delta", without=("type", "delta", "usage")),
+    ),
+    success="message_stop",
+    in_pieces=("text", "thinking", "partial_json"),
+    parsed=("partial_json", "input"),
+    allows_gaps=True,
+)
 
 MESSAGES = Api(
     kind="messages",
@@ -84,5 +53,5 @@ MESSAGES = Api(
     & has(content=some(has(text=TEXT) | typed("tool_use", "compaction")) & ~some(_BAD_BLOCK))
     & ~(FAILED | USED_PROVIDER_TOOLS | has(container=FILLED) | _CUT_CALL),
     gives_json=has(content=some(_TOOL_USE) | ~some(has(text=TEXT & ~JSON_TEXT))),
-    streams=Streams(_combine, "message_stop"),
+    streams=_STREAMS,
 )

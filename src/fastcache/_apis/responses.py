@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
-from .api import Api, Json, Streams
+from .._base.constants import Action
+from .api import Api
 from .patterns import FALSE, FILLED, JSON_TEXT, PRESENT, TEXT, has, has_any, one_of, some, typed
 from .rules import (
     BROKEN_JSON,
@@ -12,6 +13,7 @@ from .rules import (
     USED_PROVIDER_TOOLS,
     stateful,
 )
+from .streams import Step, Streams
 
 _ITEM_REFERENCE = typed("item_reference") | has(id=PRESENT) & ~has_any(type=PRESENT, role=PRESENT)
 # In a `configuration_update` item
@@ -40,12 +42,16 @@ _BAD_ITEM = (
 )
 _MESSAGE = typed("message")
 
-
-def _combine(events: list[Json]) -> Json:
-    items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
-    answer: Json = events[-1]["response"]
-    return answer | {"output": answer.get("output") or items}
-
+_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_STREAMS = Streams(
+    (
+        Step(Action.APPEND, "item", "output", on="response.output_item.done"),
+        *(Step(Action.OVERRIDE, "response", "", on=end, without=("output",)) for end in _ENDS),
+        *(Step(Action.SET, "response.output", "output", on=end) for end in _ENDS),
+    ),
+    success=_ENDS[0],
+    other_ends=_ENDS[1:],
+)
 
 RESPONSES = Api(
     kind="responses",
@@ -69,5 +75,5 @@ RESPONSES = Api(
             _MESSAGE & ~has(phase=one_of("commentary")) & has(content=some(has(text=~JSON_TEXT)))
         )
     ),
-    streams=Streams(_combine, "response.completed", ("response.incomplete", "response.failed")),
+    streams=_STREAMS,
 )

@@ -1,6 +1,6 @@
 """The constants that both cores share.
 
-setup.py runs this file by itself, and gives its integers and `Op` to Cython as constants.pxd.
+setup.py runs this file by itself, and gives its integers and enums to Cython as constants.pxd.
 """
 
 import enum
@@ -42,6 +42,7 @@ REASONS = (
 WRITES, REFUSED, TOKENS_SAVED = range(3)
 BY_REASON = 3  # then one for each reason
 BY_KIND = 16  # then three for each kind: memory hits, second-tier hits and misses
+MAX_APIS = 10
 COUNTERS = 48
 
 # A figure in `usage` from here up is not believed.
@@ -54,3 +55,6 @@ Op = enum.IntEnum(
     "HAS SOME ANYWHERE ANY ALL NOT",
     start=0,
 )
+
+# What a step does with a value from a stream's event.
+Action = enum.IntEnum("Action", "MERGE UPDATE OVERRIDE SET APPEND DROP", start=0)

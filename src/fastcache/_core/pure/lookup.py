@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..._apis import answers
+from ..._apis import APIS, answers, assembly
 from ..._apis.api import Kind
 from .entries import Entry
 
@@ -84,6 +84,9 @@ class Lookup:
 
     def __repr__(self) -> str:
         return answers.describe(self)
+
+    def assemble(self, body: bytes, to_store: bool, /) -> Any:
+        return assembly.assemble(APIS[self.kind].streams, body, to_store=to_store)
 
     def as_hit(self, entry: Entry, from_second_tier: bool, now: float) -> "Lookup":
         found = copy.copy(self)

@@ -1,0 +1,191 @@
+"""A recorded stream as the answer that it adds up to, by its API's steps.
+
+ext/llm/assembly.pyx is the twin of this. It leaves the rare stream that is not strict JSON, or has
+values of odd types, to this one.
+"""
+
+import contextlib
+from typing import Any
+
+from .._base.codec import loads
+from .._base.constants import Action
+from .api import Json
+from .events import events_of
+from .streams import DONE, Step, Streams, names_in
+
+
+def assemble(streams: Streams | None, body: bytes, *, to_store: bool) -> Json:
+    """Raise ValueError unless the stream ran to an end, which `to_store` must be its success."""
+    if streams is None:
+        raise ValueError("this API has no streams")
+    try:
+        events, is_done = events_of(body)
+        if any(event.get("error") or event.get("type") == "error" for event in events):
+            raise ValueError("the stream carries an error")
+        end = DONE if streams.success == DONE and is_done else events[-1].get("type")
+        if end != streams.success and (to_store or end not in streams.other_ends):
+            raise ValueError("the stream did not finish")
+        return _Assembly(streams).of(events)
+    except (LookupError, TypeError, AttributeError, RecursionError):
+        raise ValueError("the stream's events do not have the API's shape") from None
+
+
+class _Pieces(list[str]):
+    """A string that is still growing."""
+
+
+class _Numbered(dict[Any, Any]):
+    """A list whose items a step finds by their index."""
+
+
+class _Indexed(list[Json]):
+    """A list whose items are still growing."""
+
+    def __init__(self) -> None:
+        self.latest: dict[object, Json] = {}
+
+    def item_for(self, piece: Json) -> Json:
+        # Some servers give every item the same index, or none, so a new id or type starts one too.
+        item = self.latest.get(index := piece.get("index"))
+        if (
+            item is None
+            or any(piece.get(n) and item.get(n) and piece[n] != item[n] for n in ("id", "type"))
+            or (index is None and not piece.get("id") and (piece.get("function") or {}).get("name"))
+        ):
+            self.append(item := {})
+            self.latest[index] = item
+        return item
+
+
+class _Parts(list[Json]):
+    """Content that arrives as a mixture of text and typed parts, as Mistral's thinking does."""
+
+    def item_for(self, part: Json) -> Json:
+        kind = part.get("type")
+        if not (self and kind in ("text", "thinking") and self[-1].get("type") == kind):
+            self.append({})
+        return self[-1]
+
+
+def _object_at(parent: Any, key: Any) -> Any:
+    if type(parent.get(key)) is not dict:
+        parent[key] = {}
+    return parent[key]
+
+
+class _Assembly:
+    def __init__(self, streams: Streams) -> None:
+        self.streams, self.root = streams, dict[str, Any](answer={})
+
+    def of(self, events: list[Json]) -> Json:
+        steps = [
+            (step, [name.split("|") for name in names_in(step.source)], names_in(step.target))
+            for step in self.streams.steps
+        ]
+        for event in events:
+            for step, source, target in steps:
+                if not step.on or step.on == event.get("type"):
+                    for holder in (event.get(step.within) or ()) if step.within else (event,):
+                        self._take(step, source, target, holder)
+        answer: Json = self._joined(self.root["answer"])
+        return answer
+
+    def _take(self, step: Step, source: list[list[str]], target: list[str], holder: Json) -> None:
+        value: Any = holder
+        for names in source:
+            if not (isinstance(value, dict) and (found := [n for n in names if n in value])):
+                return
+            value = value[found[0]]
+        if step.action is Action.DROP and not value:
+            return
+        parent, key = self._place(target, holder.get("index") or 0)
+        if not value:
+            if parent.get(key) is None:
+                parent[key] = value
+        elif step.action is Action.DROP:
+            del parent[key]
+        elif step.action is Action.SET:
+            parent[key] = value
+        elif step.action is Action.APPEND:
+            parent[key] = parent.get(key) or []
+            parent[key].append(value)
+        else:
+            whole = _object_at(parent, key)
+            for name, member in value.items():
+                if name in step.without:
+                    continue
+                if step.action is Action.MERGE:
+                    self._merge(whole, name, member)
+                elif member or (
+                    step.action is Action.OVERRIDE and (member is not None or name not in whole)
+                ):
+                    whole[name] = member
+
+    def _place(self, target: list[str], index: object) -> tuple[Any, Any]:
+        parent, key = self.root, "answer"
+        for name in target:
+            if name not in ("#", "+"):
+                parent, key = _object_at(parent, key), name
+                continue
+            if not isinstance(parent.get(key), _Numbered):
+                parent[key] = _Numbered()
+            parent, key = parent[key], index  # type: ignore[assignment]
+            if name == "#" and key not in parent:
+                raise LookupError
+        return parent, key
+
+    def _merge(self, whole: Json, name: str, value: Any) -> None:
+        old, streams = whole.get(name), self.streams
+        if not value:
+            if old is None:
+                whole[name] = value
+        elif isinstance(old, _Indexed | _Parts) or isinstance(value, list):
+            whole[name] = self._extended(name, old, value)
+        elif isinstance(value, str) and name in streams.in_pieces:
+            whole[name] = pieces = old if isinstance(old, _Pieces) else _Pieces()
+            pieces.append(value)
+        elif isinstance(value, dict):
+            self._merge_all(_object_at(whole, name), value)
+        elif name in streams.split_or_repeated and old and value != old:
+            whole[name] = old + value
+        elif not (old and (name, value) == streams.weak):
+            whole[name] = value
+
+    def _merge_all(self, whole: Json, delta: Json) -> None:
+        for name, value in delta.items():
+            self._merge(whole, name, value)
+
+    def _extended(self, name: str, old: Any, new: Any) -> Any:
+        if name in self.streams.by_index:
+            old = old or _Indexed()
+        elif isinstance(old, _Parts):
+            new = [{"type": "text", "text": new}] if isinstance(new, str) else new
+        elif name in self.streams.in_pieces and isinstance(new[0], dict) and "type" in new[0]:
+            old, new = _Parts(), [{"type": "text", "text": "".join(old)}, *new] if old else new
+        else:
+            old = old or []
+            old.extend(new)
+            return old
+        for piece in new:
+            self._merge_all(old.item_for(piece), piece)
+        return old
+
+    def _joined(self, value: Any) -> Any:
+        if isinstance(value, _Numbered):
+            indexes = sorted(value) if self.streams.allows_gaps else range(len(value))
+            return [self._with_parsed(self._joined(value[index])) for index in indexes]
+        if isinstance(value, dict):
+            return {name: self._joined(member) for name, member in value.items()}
+        if isinstance(value, _Indexed | _Parts):
+            return list(map(self._joined, value))
+        return "".join(value) if isinstance(value, _Pieces) else value
+
+    def _with_parsed(self, item: Json) -> Json:
+        """Text that does not parse stays where it is."""
+        text_name, value_name = self.streams.parsed
+        if text_name:
+            with contextlib.suppress(ValueError):
+                if text := item.get(text_name):
+                    item[value_name] = loads(text.encode(errors="backslashreplace"))
+                item.pop(text_name, None)
+        return item

@@ -1,0 +1,45 @@
+"""The language in which an API says how its events add up to an answer. Both cores run it.
+
+The answer has the shape of a JSON one, so one test of a storable answer serves both.
+"""
+
+from typing import NamedTuple
+
+from .._base.constants import Action
+
+DONE = "[DONE]"
+
+
+class Step(NamedTuple):
+    """Takes a value from an event to its place in the answer.
+
+    MERGE adds an object's members to those that have arrived, as `Streams` describes. UPDATE
+    replaces them with those that are not empty, and OVERRIDE with those that are not null. SET puts
+    the value there, APPEND adds it to a list, and DROP removes what is there. An empty value only
+    fills a vacant place, and without a value the step does nothing.
+    """
+
+    action: Action
+    source: str  # a path, with dots; `a|b` is the first of these that is there; "" is the event
+    target: str  # `#` is a list's item with the event's `index`, and `+` makes it if need be
+    on: str = ""  # the event's type, if that matters
+    within: str = ""  # a list in the event, each of whose items then stands for the event
+    without: tuple[str, ...] = ()  # members to leave out
+
+
+class Streams(NamedTuple):
+    """In a merge, objects merge, lists grow, and any other value replaces the old unless empty."""
+
+    steps: tuple[Step, ...]
+    success: str  # the type of the last event in a stream that may be stored
+    other_ends: tuple[str, ...] = ()  # last events that still leave an answer to read
+    in_pieces: tuple[str, ...] = ()  # strings that add up, and may turn into lists of typed parts
+    by_index: tuple[str, ...] = ()  # lists whose items arrive in pieces, each with its index
+    split_or_repeated: tuple[str, ...] = ()  # strings that add up unless they are equal
+    weak: tuple[str, str] = ("", "")  # a member, and a value of it that replaces no other
+    parsed: tuple[str, str] = ("", "")  # in a `#` item: JSON text, and the name of its value
+    allows_gaps: bool = False  # among the indexes of `#` items
+
+
+def names_in(path: str) -> list[str]:
+    return path.split(".") if path else []
