@@ -15,6 +15,7 @@ with instrumented:
     from fastcache._apis import KINDS
     from fastcache._apis.vectors import join, split
     from fastcache._base import codec as _codec
+    from fastcache._base.compression import compress
     from fastcache._core import Entry
     from fastcache._core.pure import canonical
     from fastcache._storage.redis.envelope import Damaged, Unusable, seal, unseal
@@ -50,9 +51,10 @@ def envelope(data):
     for value in (data, signed):
         with contextlib.suppress(Damaged, Unusable):
             if stored := unseal(OWNER, value):
-                body, age, left, tokens = stored
-                assert value == signed and value.endswith(body) and age >= 0 and left > 0
-                assert Entry("k", body, -age, left, 0, True, tokens).tokens == tokens
+                held, is_compressed, age, left, tokens = stored
+                assert value == signed and value.endswith(held) and age >= 0 and left > 0
+                entry = Entry("k", held, -age, left, 0, True, tokens, None, None, is_compressed)
+                assert entry.tokens == tokens and len(entry.body) <= 255 * len(held)
 
 
 def stream(data):
@@ -82,7 +84,10 @@ SEEDS = {
         answer(),
         embeddings({"input": ["a", "b"]}),
     ],
-    envelope: [seal(OWNER, Entry("k", b"body", 0, 1e9, 0), 0, bytes(8))[0]],
+    envelope: [
+        seal(OWNER, Entry("k", data, 0, 1e9, 0, is_compressed=is_compressed), 0, bytes(8))[0]
+        for data, is_compressed in ((b"body", False), (compress(b"body" * 20), True))
+    ],
     stream: [
         b"".join(events("a", "b")),
         _sse(

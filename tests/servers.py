@@ -67,7 +67,8 @@ class Server:
         for name in names:
             pipeline.getrange(name, 28, 28)
         kinds = pipeline.execute(raise_on_error=False)
-        return {name for name, found in zip(names, kinds, strict=True) if found == bytes([kind])}
+        wanted = (b"\1", b"\2") if kind else (b"\0",)
+        return {name for name, found in zip(names, kinds, strict=True) if found in wanted}
 
     def calls(self, command):
         return self.admin.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)

@@ -7,6 +7,7 @@ strict JSON objects of modest depth, without a repeated name or an extreme numbe
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy
 
+from .names cimport same_node
 from .parser cimport read_padded
 from .serializer cimport check_names
 from .tape cimport ARRAY, DECIMAL, HEADER, INTEGER, OBJECT, Node, end_of, put_header, size_of, tag_of
@@ -16,6 +17,7 @@ ctypedef const uint8_t* Text
 
 cdef enum:
     DEEPEST = 128
+    FEW_MEMBERS = 24
     LONGEST_NUMBER = 64
 
 cdef struct Span:
@@ -122,20 +124,29 @@ cdef inline uint8_t* read_event(Workspace work, uint8_t* out, Span text) except 
 cdef int check_plain(Buffer* stack, Node node, int depth) except -1:
     """For any value."""
     cdef Node item = node + HEADER, end = end_of(node)
-    cdef uint64_t bit, seen = 0, seen_twice = 0
-    cdef bint has_names = tag_of(node) == OBJECT
+    cdef uint64_t bit, seen = 0
+    cdef bint is_doubtful = False, has_names = tag_of(node) == OBJECT
+    cdef int count = 0
     if depth == DEEPEST or tag_of(node) in (INTEGER, DECIMAL) and is_extreme(node):
         raise ValueError
     while tag_of(node) >= ARRAY and item < end:
-        if has_names:  # most objects' names differ in this bit, and need no closer look
+        if has_names:  # most names differ in this bit, and need no closer look
             bit = 1ULL << ((5 * size_of(item) + before(end_of(item))) & 63)
-            seen_twice |= seen & bit
+            if seen & bit and not is_doubtful:
+                is_doubtful = count > FEW_MEMBERS or is_repeat(node + HEADER, item)
             seen |= bit
+            count += 1
             item = end_of(item)
         if tag_of(item) >= ARRAY or tag_of(item) in (INTEGER, DECIMAL):
             check_plain(stack, item, depth + 1)
         item = end_of(item)
-    return check_names(stack, node) if seen_twice else 0
+    return check_names(stack, node) if is_doubtful else 0
+
+
+cdef inline bint is_repeat(Node earlier, Node name) noexcept:
+    while not same_node(earlier, name):
+        earlier = end_of(end_of(earlier))
+    return earlier < name
 
 
 cdef bint is_extreme(Node number) noexcept:

@@ -35,6 +35,11 @@ cdef inline int find_node(Names* names, Node name) noexcept:
     return find_name(names, name + HEADER, size_of(name))
 
 
+cdef inline bint same_node(Node a, Node b) noexcept:
+    """For two names, or two strings of one form."""
+    return size_of(a) == size_of(b) and same_bytes(a + HEADER, b + HEADER, size_of(a))
+
+
 cdef inline bint same_bytes(const uint8_t* a, const uint8_t* b, size_t size) noexcept:
     if 4 <= size <= 8:
         return memcmp(a, b, 4) == 0 and memcmp(a + size - 4, b + size - 4, 4) == 0

@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 from ..constants cimport APPEND, DROP, MERGE, OVERRIDE, SET
 from ..json.events cimport BROKEN, CLOSED, check_plain, read_events
-from ..json.names cimport find_node
+from ..json.names cimport find_node, same_node
 from ..json.parser cimport read
 from ..json.strings cimport utf8_of
 from ..json.tape cimport (
@@ -18,7 +18,7 @@ from ..json.workspace cimport Buffer, Workspace, borrow, give_back, reserve
 from .cells cimport (
     INDEXED, ITEMS, LEAF, MEMBERS, NUMBERED, PARTS, PIECES, VACANT, WIDEST, Cell, Pool, add_child,
     add_items, child_named, free_cells, holds_something, is_filled, is_null, new_cell, open_list,
-    open_object, same_node, set_leaf, start_as,
+    open_object, set_leaf, start_as,
 )
 from .steps cimport Step, Streams, streams_of, word
 
@@ -46,10 +46,8 @@ cdef int assemble(Workspace work, int api, bytes body, bint to_store) except -1:
     try:
         a.answer = open_object(&a.pool, new_cell(&a.pool, NULL))
         while event < end_of(work.tape.start):
-            kind = get(event, TYPE)
-            if is_filled(get(event, ERROR)) or says(kind, ERROR):
+            if not add_event(&a, event, &kind):
                 return False
-            add_event(&a, event, kind)
             event = end_of(event)
         if ending == CLOSED and same_node(a.streams.success, DONE):
             kind = DONE
@@ -89,26 +87,34 @@ cdef inline int expect(bint condition) except -1:
 # Steps
 
 
-cdef inline int add_event(Assembly* a, Node event, Node kind) except -1:
+cdef inline bint add_event(Assembly* a, Node event, Node* kind) except -1:
+    """Return False for an error. `kind` gets the event's type."""
+    cdef Node holder, holders = NULL, name = event + HEADER
     cdef Step* step
-    cdef Node holders = NULL, holder
     cdef int i
+    kind[0] = NULL
+    while name < end_of(event):
+        if same_node(name, TYPE):
+            kind[0] = end_of(name)
+        elif a.streams.within != NULL and same_node(name, a.streams.within):
+            holders = end_of(name)
+        elif same_node(name, ERROR) and is_filled(end_of(name)):
+            return False
+        name = end_of(end_of(name))
     for i in range(a.streams.step_count):
         step = &a.streams.steps[i]
-        if step.on != NULL and not says(kind, step.on):
+        if step.on != NULL and not says(kind[0], step.on):
             continue
-        if step.within == NULL:
+        if not step.is_within:
             take(a, step, event)
-            continue
-        holders = get(event, step.within)
-        if is_filled(holders):
+        elif is_filled(holders):
             expect(tag_of(holders) == ARRAY)
             holder = holders + HEADER
             while holder < end_of(holders):
                 expect(tag_of(holder) == OBJECT)
                 take(a, step, holder)
                 holder = end_of(holder)
-    return 0
+    return not says(kind[0], ERROR)
 
 
 cdef int take(Assembly* a, Step* step, Node holder) except -1:

@@ -5,9 +5,8 @@
 
 from libc.stdint cimport uint32_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcmp
 
-from ..json.names cimport same_bytes
+from ..json.names cimport same_node
 from ..json.tape cimport (
     ARRAY, DECIMAL, HEADER, NONE, OBJECT, SMALL, TRUE_, Node, end_of, size_of, tag_of, unit_at,
 )
@@ -76,11 +75,6 @@ cdef inline Cell* add_child(Pool* pool, Cell* parent, Node key) except NULL:
         parent.last.next = child
     parent.last = child
     return child
-
-
-cdef inline bint same_node(Node a, Node b) noexcept:
-    """For two strings, or two names."""
-    return size_of(a) == size_of(b) and same_bytes(a + HEADER, b + HEADER, size_of(a))
 
 
 cdef inline bint is_filled(Node node) noexcept:

@@ -29,6 +29,7 @@ from fastcache import _apis
 from fastcache._apis.api import TOKEN_FIELDS as TOKEN_NAMES
 from fastcache._apis.scopes import scope_of
 from fastcache._base.codec import with_body
+from fastcache._base.compression import compress
 from fastcache._base.errors import explain
 from fastcache._base.constants import REASONS
 
@@ -229,30 +230,32 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
     cdef bint may_repeat = False, finished = False
     try:
         if plan.stream:
-            entry.body = as_bytes(response)
-            read_stream(work, lookup, entry.body)
+            entry.data = as_bytes(response)
+            read_stream(work, lookup, entry.data)
         elif is_text(response):
-            entry.body = as_bytes(response)
-            read(&work.tape, work.tape.start, entry.body)
+            entry.data = as_bytes(response)
+            read(&work.tape, work.tape.start, entry.data)
         else:
-            value, entry.body = with_body(response)
+            value, entry.data = with_body(response)
             pack(&work.tape, work.tape.start, value, NULL, &may_repeat)
         entry.tokens = tokens_of(member(work.tape.start, b"usage"))
         finished = (
-            len(entry.body) <= MAX_BYTES
+            len(entry.data) <= MAX_BYTES
             and matches(STORABLE[plan.api], work.tape.start, NULL)
             and (not plan.asks_for_json or matches(GIVES_JSON[plan.api], work.tape.start, NULL))
         )
         if finished and matches(EXPIRING[plan.api], work.tape.start, NULL):
-            seconds = min(seconds, answers.seconds_left(lookup, entry.body))
+            seconds = min(seconds, answers.seconds_left(lookup, entry.data))
             finished = seconds > 0
     except Exception:  # as in probe
         finished = False
     finally:
         give_back(work)
-    if not finished or self.accept is not None and not answers.accepted(self.accept, lookup, entry.body):
+    if not finished or self.accept is not None and not answers.accepted(self.accept, lookup, entry.data):
         count_write(self, False)
         return None
+    if plan.stream:
+        entry.data, entry.is_compressed = compress(entry.data), True
     entry.key, entry.scope, entry.model = plan.key, plan.scope, plan.model
     entry.started = lookup.started
     entry.deadline = entry.created + seconds

@@ -9,11 +9,11 @@ from ..map.table cimport Map, Table
 @cython.no_gc
 cdef class Entry:
     cdef readonly str key, scope, model
-    cdef readonly bytes body
+    cdef readonly bytes data
     cdef public bytes usage
     cdef readonly int64_t tokens
     cdef readonly double created, deadline, started
-    cdef readonly bint is_copy
+    cdef readonly bint is_copy, is_compressed
 
 
 @cython.final

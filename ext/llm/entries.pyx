@@ -9,16 +9,23 @@ from ..constants cimport ENTRY_OVERHEAD, MEMO_SHARE, SLACK_SHARE
 from ..sync cimport fc_acquire, fc_now, fc_release
 from ..map.table cimport EVICTIONS, EXPIRATIONS, FENCED, HITS, REPLACED, STORED, Map, Table, Write
 
+from fastcache._base.compression import restore
+
 
 @cython.final
 @cython.no_gc
 cdef class Entry:
     def __init__(
-        self, str key not None, bytes body not None, double created, double deadline, double started,
-        bint is_copy=False, int64_t tokens=0, str scope=None, str model=None,
+        self, str key not None, bytes data not None, double created, double deadline, double started,
+        bint is_copy=False, int64_t tokens=0, str scope=None, str model=None, bint is_compressed=False,
     ):
-        self.key, self.body, self.scope, self.model, self.tokens = key, body, scope, model, tokens
+        self.key, self.data, self.scope, self.model, self.tokens = key, data, scope, model, tokens
         self.created, self.deadline, self.started, self.is_copy = created, deadline, started, is_copy
+        self.is_compressed = is_compressed
+
+    @property
+    def body(self):
+        return restore(self.data) if self.is_compressed else self.data
 
 
 @cython.final
@@ -47,7 +54,7 @@ cdef class EntryMap:
         cdef Write write
         cdef int outcome = FENCED
         cdef bint doubtful
-        cdef int64_t size = len(entry.body)
+        cdef int64_t size = len(entry.data)
         write.item.key, write.item.value = <PyObject*>entry.key, <PyObject*>entry
         write.item.deadline, write.item.cost = entry.deadline, max(entry.tokens, 1)
         write.item.size = ENTRY_OVERHEAD + len(entry.key) + size + <uint32_t>size // <uint32_t>SLACK_SHARE

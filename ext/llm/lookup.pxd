@@ -24,6 +24,7 @@ cdef class Lookup:
     cdef Status state
     cdef double now
     cdef readonly str reason
+    cdef bytes restored  # the body of a compressed entry, once it has been asked for
     cdef object answer  # after a call: its body, what it returned, and the cached usage
     cdef public double started
     cdef public bint replaces

@@ -54,9 +54,17 @@ cdef class Lookup:
 
     @property
     def body(self):
-        if self.entry is not None:
-            return self.entry.body
-        return None if self.answer is None else self.answer[0]
+        if self.entry is None:
+            return None if self.answer is None else self.answer[0]
+        if not self.entry.is_compressed:
+            return self.entry.data
+        with cython.critical_section(self):  # threads may share a Lookup
+            body = self.restored
+        if body is None:
+            body = self.entry.body
+            with cython.critical_section(self):
+                self.restored = body
+        return body
 
     @property
     def age(self):

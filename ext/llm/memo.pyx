@@ -67,7 +67,7 @@ cdef class Memo:
         cdef int64_t limit = self.entries.map.max_bytes, room = limit - self.entries.map.bytes
         if write.item.size > self.entries.memo.max_bytes // 4:
             return 0
-        if write.item.size > room and len(entry.body) > limit // 64:  # it might evict this very answer
+        if write.item.size > room and len(entry.data) > limit // 64:  # it might evict this very answer
             return 0
         if text is not None and matches(&UNIQUE.rule, work.tape.start + seen.loaded.vary_size, NULL):
             return 0  # it carries a request id or a time, so these bytes will not come again

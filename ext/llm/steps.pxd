@@ -8,7 +8,8 @@ cdef enum:
 # Words are nodes, and one that does not apply is NULL. fastcache._apis.streams explains the members.
 cdef struct Step:
     int action, source_count, target_count
-    Node on, within
+    bint is_within
+    Node on
     Node source[LONGEST_PATH]
     Node otherwise[LONGEST_PATH]
     Node target[LONGEST_PATH]
@@ -17,7 +18,7 @@ cdef struct Step:
 cdef struct Streams:
     int step_count
     Step steps[MAX_STEPS]
-    Node success, weak_name, weak_value, text_name, parsed_name
+    Node within, success, weak_name, weak_value, text_name, parsed_name
     Names* other_ends
     Names* in_pieces
     Names* by_index

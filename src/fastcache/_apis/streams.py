@@ -23,7 +23,7 @@ class Step(NamedTuple):
     source: str  # a path, with dots; `a|b` is the first of these that is there; "" is the event
     target: str  # `#` is a list's item with the event's `index`, and `+` makes it if need be
     on: str = ""  # the event's type, if that matters
-    within: str = ""  # a list in the event, each of whose items then stands for the event
+    within: str = ""  # the events' one list, each of whose items then stands for the event
     without: tuple[str, ...] = ()  # members to leave out
 
 

@@ -16,6 +16,8 @@ MAX_RECORDED_BYTES = 128 * 1024 * 1024
 
 # What an entry takes beside its body and strings: object headers and its slot.
 ENTRY_OVERHEAD = 320
+# What a recorded chunk takes beside its bytes: its object's header, and its place in a list.
+CHUNK_OVERHEAD = 48
 # Bodies of mixed sizes leave gaps in the heap, so each is charged one part in this many more.
 SLACK_SHARE = 4
 # The memo may take up to one part in this many of max_bytes.

@@ -196,9 +196,8 @@ class Exchange:
         if entry := self._entry(self.found, self.request, response, ttl):
             is_stored = await self._write([(self.found, entry)])
             self._may_be_marked = not is_stored or entry.key != self._key
-        self.found = self.found.as_answered(
-            entry.body if entry else body_of(response), response, None
-        )
+        body = entry.data if entry and not entry.is_compressed else body_of(response)
+        self.found = self.found.as_answered(body, response, None)
         return True
 
     def _entry(

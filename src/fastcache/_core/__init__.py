@@ -10,7 +10,7 @@ def _use_compiled() -> bool:
     if os.environ.get("FASTCACHE_PURE", "0") not in ("", "0"):
         return False
     try:
-        for module in ("json.canonical", "map.memory", "llm.engine"):
+        for module in ("json.canonical", "map.memory", "llm.engine", "llm.recorder"):
             importlib.import_module(f"fastcache._core.compiled.{module}")
     except ImportError as error:
         logging.getLogger("fastcache").warning(
@@ -32,12 +32,14 @@ if TYPE_CHECKING or not COMPILED:
     from .pure.keys import request_key
     from .pure.lookup import Lookup
     from .pure.memory import MemoryCache
+    from .pure.recorder import Recorder, Tap
 else:
     from .compiled.json.canonical import canonical_json, canonicalize
     from .compiled.llm.engine import Engine, FastPath
     from .compiled.llm.entries import Entry, EntryMap
     from .compiled.llm.keys import request_key
     from .compiled.llm.lookup import Lookup
+    from .compiled.llm.recorder import Recorder, Tap
     from .compiled.map.memory import MemoryCache
 
 __all__ = [
@@ -48,6 +50,8 @@ __all__ = [
     "FastPath",
     "Lookup",
     "MemoryCache",
+    "Recorder",
+    "Tap",
     "canonical_json",
     "canonicalize",
     "request_key",

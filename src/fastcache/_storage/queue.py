@@ -35,7 +35,7 @@ class Write:
 
 
 def _size(write: Write | None) -> int:
-    return len(write.entry.body) if write and write.entry else 0
+    return len(write.entry.data) if write and write.entry else 0
 
 
 class WriteQueue(ForkAware):

@@ -83,9 +83,10 @@ class Store:
         now, is_overtaken = entries.now(), False
         for index, result in enumerate(results):
             if type(result) is tuple:  # Stored, and not a Miss
-                body, age, left, tokens = result
+                data, is_compressed, age, left, tokens = result
+                key, born, end = keys[index], now - age, now + left
                 copy = Entry(
-                    keys[index], body, now - age, now + left, started, True, tokens, scope, model
+                    key, data, born, end, started, True, tokens, scope, model, is_compressed
                 )
                 if (self._uses_memory and entries.put(copy, True)) or not self.memory.is_stale(
                     copy

@@ -30,8 +30,8 @@ class Miss(NamedTuple):
 
 
 NO_TOKEN = Miss()
-# A body, its age, the seconds that it has left, and its cost in tokens.
-Stored = tuple[bytes, float, float, int]
+# An entry's data, whether that is compressed, its age, the seconds it has left, and its tokens.
+Stored = tuple[bytes, bool, float, float, int]
 
 
 class SecondTier(Protocol):

@@ -1,6 +1,7 @@
 """A miss's way through the app, and its response's way back to the client."""
 
 from .._caches.exchange import Exchange
+from .._core import Tap
 from . import _asgi_io as io
 from ._asgi_io import App, AsgiScope, Message, Receive, Send
 from ._freshness import Header, fields, varies_on
@@ -38,9 +39,12 @@ class Forward:
             asgi, headers = dict(asgi), with_body(headers, exchange.request)
         if not exchange.found.reason:
             asgi["headers"] = [_only_gzip(h) if h[0] == b"accept-encoding" else h for h in headers]
+        self._tap = tap = Tap(self._send, self._relay) if exchange.found.stream else None
         try:
-            await self._app(asgi, io.with_request(exchange.request, self._listen), self._relay)
+            receive = io.with_request(exchange.request, self._listen)
+            await self._app(asgi, receive, tap or self._relay)
         finally:  # a client may hang up as soon as it has a stream's last event
+            self._tap = None  # it refers to this object
             if (recording := self._recording) and recording.is_open:
                 await recording.finish() if exchange.found.stream else recording.abandon()
         if self._held and not (recording and recording.must_merge):
@@ -95,6 +99,8 @@ class Forward:
         self._recording = recording = Recording(exchange, status, headers, inflate)
         self._held.append({**message, "headers": self._headers})
         if not recording.must_merge and (exchange.found.stream or not recording.is_open):
+            if self._tap:
+                self._tap.recorder = recording.recorder
             await self._send_held()
 
     async def _send_held(self) -> None:

@@ -56,7 +56,7 @@ def hit_headers(found: Lookup, usual_ttl: float) -> list[Header]:
     entry: Any = found.entry
     headers = [
         _EVENTS if found.stream else _JSON,
-        (b"content-length", b"%d" % len(entry.body)),
+        (b"content-length", b"%d" % len(found.body or b"")),
         (b"age", b"%d" % age if (age := found.age or 0) >= 1 else b"0"),
         _HIT,
     ]

@@ -4,14 +4,15 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
-from .._base.constants import MAX_BYTES, MAX_RECORDED_BYTES
+from .._base.constants import CHUNK_OVERHEAD, MAX_BYTES, MAX_RECORDED_BYTES
 from .._base.fork import ForkAware
 from .._caches.exchange import Exchange, report
+from .._core import Recorder
 from ._freshness import Fields, lifetime
 
 Decoder = Callable[[list[bytes], bytes], Iterable[bytes]]  # of chunks, given their coding
 
-_CHUNK_OVERHEAD = 48  # of a bytes object and its place in a list
+_SPARE_BYTES = 32 * 1024  # asked for beyond the need, so that most events of a stream take no lock
 _PLAIN_CHUNK = 1 << 20
 _STREAMED = b"text/event-stream", b"application/x-ndjson"
 
@@ -35,23 +36,22 @@ class _Budget(ForkAware):
 _budget = _Budget()
 
 
-class _Chunks(list[bytes]):
-    """A body in pieces. Its share of the budget returns when it is freed, however that happens."""
+class _Share:
+    """A recorder's share of the budget. It returns when it is freed, however that happens."""
 
-    size = _taken = 0
+    _taken = 0
 
-    def add(self, chunk: bytes) -> bool:
+    def add(self, recorder: Recorder, chunk: bytes) -> bool:
         """False if the body, or all recordings together, would be too large."""
-        self.size += len(chunk)
-        if self.size > MAX_BYTES:
+        if recorder.add(chunk):
+            return True
+        needed = recorder.size + len(chunk) + CHUNK_OVERHEAD
+        limit = MAX_BYTES + CHUNK_OVERHEAD * (recorder.count + 1)
+        room = min(needed + needed // 8 + _SPARE_BYTES, limit)
+        if needed > room or not _budget.take(room - self._taken):
             return False
-        if (needed := self.size + _CHUNK_OVERHEAD * len(self) - self._taken) > 0:
-            needed += 4096  # so that most events of a stream take no lock
-            if not _budget.take(needed):
-                return False
-            self._taken += needed
-        self.append(chunk)
-        return True
+        self._taken = recorder.room = room
+        return recorder.add(chunk)
 
     def __del__(self) -> None:
         _budget.give_back(self._taken)
@@ -69,10 +69,12 @@ def inflate(chunks: list[bytes], coding: bytes) -> Iterator[bytes]:
 
 
 class Recording:
-    _chunks: _Chunks | None = None  # most answers come in one piece, and need none
+    """To save a call for each chunk, try `recorder.add` first, and `add` if that returns False."""
+
+    _share: _Share | None = None  # most answers come in one piece, and need none
 
     def __init__(self, exchange: Exchange, status: int, headers: Fields, decode: Decoder) -> None:
-        self._exchange, self._decode = exchange, decode
+        self._exchange, self._decode, self.recorder = exchange, decode, Recorder()
         self._coding, found = headers.get(b"content-encoding", b""), exchange.found
         if (seconds := lifetime(headers, found.stream)) < math.inf:
             exchange.limit_lifetime(seconds)
@@ -88,20 +90,20 @@ class Recording:
 
     def add(self, chunk: bytes) -> None:
         if self.is_open:
-            if self._chunks is None:
-                self._chunks = _Chunks()
-            if not self._chunks.add(chunk):
+            self._share = self._share or _Share()
+            if not self._share.add(self.recorder, chunk):
                 self.abandon()
 
     def abandon(self) -> None:
-        self.is_open, self._chunks = False, None
+        self.is_open, self._share = False, None
+        self.recorder.close()
         self._exchange.release()
 
     async def finish(self, last: bytes = b"") -> bytes | None:
         """Store what may be stored. Return the whole answer, or None if there is none."""
         exchange = self._exchange
         try:
-            body = self._plain_body([*(self._chunks or ()), last]) if self.is_open else None
+            body = self._plain_body(self.recorder.close(), last) if self.is_open else None
             if body is not None and len(body) <= MAX_BYTES and await exchange.finish(body):
                 return exchange.found.body
         except Exception as error:
@@ -111,12 +113,14 @@ class Recording:
         exchange.ask_for_all()
         return None
 
-    def _plain_body(self, chunks: list[bytes]) -> bytes | None:
+    def _plain_body(self, chunks: list[bytes], last: bytes) -> bytes | None:
+        if last:
+            chunks.append(last)
         if self._coding in (b"", b"identity"):
             return b"".join(chunks)
-        plain = _Chunks()
+        plain, share = Recorder(), _Share()
         try:
-            fits = all(map(plain.add, self._decode(chunks, self._coding)))
+            fits = all(share.add(plain, chunk) for chunk in self._decode(chunks, self._coding))
         except Exception:  # the client gets the bytes as they came, and can judge them
             return None
-        return b"".join(plain) if fits else None
+        return b"".join(plain.close()) if fits else None

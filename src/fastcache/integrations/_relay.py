@@ -13,9 +13,10 @@ from ._recording import Recording
 class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """The upstream's body, recorded on its way. The SDKs may close it before its end is read."""
 
+    _chunks: Any  # an iterator over the source
+
     def __init__(self, source: Any, recording: Recording) -> None:
         self._source, self._recording = source, recording
-        self._chunks: Any = None
         self._ahead = collections.deque[bytes]()
 
     async def _next(self) -> bytes | None:
@@ -24,60 +25,79 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     async def _close_source(self) -> None:
         raise NotImplementedError
 
-    async def _read(self) -> bytes | None:
-        try:
-            chunk = await self._next()
-        except BaseException:
+    async def _fail(self, error: BaseException) -> None:
+        if not isinstance(error, GeneratorExit):  # a reader that stops is no fault of the body
             self._recording.abandon()
             await self._close_source()
-            raise
-        if chunk:
-            self._recording.add(chunk)
-        return chunk
 
     async def read_ahead(self) -> bytes | None:
         """Read a JSON answer now, so that no waiter depends on when the caller reads it."""
-        while self._recording.is_open and (chunk := await self._read()) is not None:
-            self._ahead.append(chunk)
+        recording = self._recording
         try:
-            return await self._recording.finish()
-        except BaseException:  # it was cancelled, so nobody will get a response to close
-            await self._close_source()
+            while recording.is_open and (chunk := await self._next()) is not None:
+                recording.add(chunk)
+                self._ahead.append(chunk)
+            return await recording.finish()
+        except BaseException as error:  # nobody will get a response to close
+            await self._fail(error)
             raise
-
-    async def pull(self) -> bytes | None:
-        return self._ahead.popleft() if self._ahead else await self._read()
 
     async def aclose(self) -> None:
         try:
-            await self._recording.finish()
+            if self._recording.is_open:
+                await self._recording.finish()
         finally:
             await self._close_source()
 
 
 class BlockingRelay(Relay):
+    def __init__(self, source: Any, recording: Recording) -> None:
+        super().__init__(source, recording)
+        self._chunks = iter(source)
+
     async def _next(self) -> bytes | None:
-        self._chunks = self._chunks or iter(self._source)
         return next(self._chunks, None)
 
     async def _close_source(self) -> None:
         self._source.close()
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(lambda: run_blocking(self.pull()), None)
+        while self._ahead:
+            yield self._ahead.popleft()
+        try:
+            add = self._recording.recorder.add
+            for chunk in self._chunks:
+                if not add(chunk):
+                    self._recording.add(chunk)
+                yield chunk
+        except BaseException as error:
+            run_blocking(self._fail(error))
+            raise
 
     def close(self) -> None:
         run_blocking(self.aclose())
 
 
 class AsyncRelay(Relay):
+    def __init__(self, source: Any, recording: Recording) -> None:
+        super().__init__(source, recording)
+        self._chunks = aiter(source)
+
     async def _next(self) -> bytes | None:
-        self._chunks = self._chunks or aiter(self._source)
         return await anext(self._chunks, None)
 
     async def _close_source(self) -> None:
         await self._source.aclose()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while (chunk := await self.pull()) is not None:
-            yield chunk
+        while self._ahead:
+            yield self._ahead.popleft()
+        try:
+            add = self._recording.recorder.add
+            async for chunk in self._chunks:
+                if not add(chunk):
+                    self._recording.add(chunk)
+                yield chunk
+        except BaseException as error:
+            await self._fail(error)
+            raise

@@ -8,6 +8,7 @@ from ..._apis.options import Options
 from ..._apis.scopes import Scope, scope_of
 from ..._base import checks
 from ..._base.codec import with_body
+from ..._base.compression import compress
 from ..._base.constants import (
     BY_KIND,
     BY_REASON,
@@ -105,10 +106,17 @@ class Engine:
             self.count_writes(0, 1)
             return None
         return Entry(
-            *(lookup.key, body, now, now + seconds, lookup.started),
+            *(
+                lookup.key,
+                compress(body) if lookup.stream else body,
+                now,
+                now + seconds,
+                lookup.started,
+            ),
             tokens=_tokens_of(answer.get("usage")),
             scope=lookup.scope,
             model=lookup.model,
+            is_compressed=lookup.stream,
         )
 
     def count_writes(self, stored: int, tried: int, /) -> None:

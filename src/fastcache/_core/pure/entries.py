@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..._base.compression import restore
 from ..._base.constants import ENTRY_OVERHEAD, SLACK_SHARE
 from .table import Item, Map, Table
 
@@ -13,7 +14,7 @@ class Entry:
     """A stored answer. Only `usage` is ever changed."""
 
     key: str
-    body: bytes
+    data: bytes
     created: float  # this and the deadline are on the map's clock
     deadline: float
     started: float  # perf_counter() when the lookup or read that led to it began
@@ -21,7 +22,12 @@ class Entry:
     tokens: int = 0
     scope: str | None = None
     model: str | None = None
+    is_compressed: bool = False
     usage: bytes | None = None  # as JSON, kept once it has been dug out of a stream
+
+    @property
+    def body(self) -> bytes:
+        return restore(self.data) if self.is_compressed else self.data
 
 
 class EntryMap:
@@ -48,8 +54,8 @@ class EntryMap:
 
     def put(self, entry: Entry, only_if_absent: bool = False) -> bool:
         """Store the entry unless it is stale or too large."""
-        texts = (entry.body, entry.key, entry.scope or "", entry.model or "")
-        size = ENTRY_OVERHEAD + sum(map(len, texts)) + len(entry.body) // SLACK_SHARE
+        texts = (entry.data, entry.key, entry.scope or "", entry.model or "")
+        size = ENTRY_OVERHEAD + sum(map(len, texts)) + len(entry.data) // SLACK_SHARE
         item = Item(entry.key, entry, entry.deadline, size, max(entry.tokens, 1))
         stored = None
         while stored is None:

@@ -6,6 +6,7 @@ import time
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_digest
 
+from ..._base.compression import restore
 from ..._core import Entry
 from ..tags import joined_tags
 from ..tier import Stored
@@ -15,7 +16,8 @@ from ..tier import Stored
 # entry is the checksum of the rest.
 _VERSION_1, _VERSION_2 = b"FCE\x01", b"FCE\x02"
 _CHECKED = 28
-_MARK, _PLAIN = b"\x00", b"\x01"  # the next byte in version 2. Other values are for other codecs
+# The next byte in version 2. Other values are for other codecs.
+_MARK, _PLAIN, _LZ4 = b"\x00", b"\x01", b"\x02"
 MARK_SIZE = 101
 # The version, owner, checksum and kind; the write time and deadline, in ms since 1970; the cost.
 _HEADER_1, _HEADER_2 = struct.Struct(">4s16sQ0sqq8xq32x"), struct.Struct(">4s16sQc72xqqq")
@@ -24,7 +26,7 @@ _LONGEST_MS = 100 * 365 * 86_400_000
 
 
 class Damaged(ValueError):
-    """An entry of ours whose checksum fails."""
+    """An entry of ours whose checksum fails, or whose body cannot be restored."""
 
 
 class Unusable(ValueError):
@@ -57,7 +59,8 @@ def seal(owner: bytes, entry: Entry, now: float, nonce: bytes) -> tuple[bytes, i
     wall, left = time.time() * 1000, max(int(min((entry.deadline - now) * 1000, _LONGEST_MS)), 1)
     times = int(wall - (now - entry.created) * 1000), int(wall) + left
     tags = joined_tags(entry.scope, entry.model)
-    checked = _SEALED.pack(_PLAIN, tags, nonce, *times, entry.tokens) + entry.body
+    kind = _LZ4 if entry.is_compressed else _PLAIN
+    checked = _SEALED.pack(kind, tags, nonce, *times, entry.tokens) + entry.data
     return _VERSION_2 + owner + xxh3_64_digest(checked) + checked, left
 
 
@@ -70,7 +73,7 @@ def unseal(owner: bytes, value: bytes) -> Stored | None:
         version, owned_by, checksum, kind = value[:4], value[4:20], None, value[28:29] or _PLAIN
     if owned_by != owner:
         return None
-    if header is _HEADER_2 and (kind != _PLAIN or version != _VERSION_2):
+    if header is _HEADER_2 and (kind not in (_PLAIN, _LZ4) or version != _VERSION_2):
         if version[:3] != b"FCE" or (version, kind) == (_VERSION_2, _MARK):
             return None
         raise Unusable
@@ -81,4 +84,10 @@ def unseal(owner: bytes, value: bytes) -> Stored | None:
         wall = written
     if wall >= deadline:
         raise Unusable
-    return value[header.size :], (wall - written) / 1000, (deadline - wall) / 1000, cost
+    data = value[header.size :]
+    if is_compressed := kind == _LZ4:
+        try:
+            restore(data)  # so that a hit is sure to have a body
+        except ValueError:
+            raise Damaged from None
+    return data, is_compressed, (wall - written) / 1000, (deadline - wall) / 1000, cost
