@@ -19,7 +19,7 @@ def key_of(request: bytes) -> str:
 def has_error(body: bytes) -> bool:
     if body.startswith(b"{"):
         return bool(orjson.loads(body).get("error"))
-    for line in body.split(b"\n"):
+    for line in body.split(b"\n"):  # noqa: SIM110 - a generator would slow it
         if line.startswith(b"data: {") and "error" in orjson.loads(line[6:]):
             return True
     return False

@@ -120,7 +120,7 @@ def conversation(
         request |= {"system": system, "tools": tools, "messages": request["messages"][1:]}
     for _ in range(turns):
         name, query = f"call_{rng.getrandbits(64):x}", {"q": prose(rng, 100)}
-        result = prose(rng, rng.randrange(500, 8700))
+        result = prose(rng, rng.randrange(500, 7950))
         if for_anthropic:
             use = {"type": "tool_use", "id": name, "name": "search", "input": query}
             answer = {"type": "tool_result", "tool_use_id": name, "content": result}

@@ -86,7 +86,9 @@ cdef inline Text find(Lines* lines, uint8_t wanted) noexcept:
 cdef inline bint take_name(Span* line, const char* name, Py_ssize_t size) noexcept:
     """If the line is that field, leave only its value."""
     cdef bint has_value = line.end - line.start > size
-    if line.end - line.start < size or memcmp(line.start, name, size) or has_value and line.start[size] != b":":
+    if line.end - line.start < size or memcmp(line.start, name, size):
+        return False
+    if has_value and line.start[size] != b":":
         return False
     line.start += size + has_value
     return True
@@ -154,4 +156,5 @@ cdef bint is_extreme(Node number) noexcept:
     cdef Node end = end_of(number) - 1, at = end
     while at > number + HEADER and 48 <= before(at) <= 57:
         at -= 1
-    return size_of(number) > LONGEST_NUMBER or end - at >= 3 and at > number + HEADER + 1 and before(at) != b"."
+    cdef bint is_exponent = at > number + HEADER + 1 and before(at) != b"."
+    return size_of(number) > LONGEST_NUMBER or is_exponent and end - at >= 3

@@ -15,6 +15,7 @@ cdef class Workspace:
     cdef const uint8_t* shown
     cdef size_t shown_size, text_size
 
+    cdef Workspace showing(self, const uint8_t* data, size_t size)
     cdef uint64_t xxh3(self, const uint8_t* data, size_t size) except? 0
     cdef bytes sha256(self, const uint8_t* data, size_t size)
 

@@ -51,6 +51,11 @@ cdef class Workspace:
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, <void*>self.shown, self.shown_size, 1, flags)
 
+    cdef Workspace showing(self, const uint8_t* data, size_t size):
+        """Itself, as a buffer of those bytes."""
+        self.shown, self.shown_size = data, size
+        return self
+
     cdef uint64_t xxh3(self, const uint8_t* data, size_t size) except? 0:
         cdef PyObject* args[2]
         args[0], args[1] = <PyObject*>self, <PyObject*>seed

@@ -12,11 +12,11 @@ from ..json.names cimport find_node, same_node
 from ..json.parser cimport read
 from ..json.strings cimport utf8_of
 from ..json.tape cimport (
-    ARRAY, HEADER, NONE, OBJECT, QUOTED, SMALL, Node, end_of, put_header, size_of, tag_of, unit_at,
+    ARRAY, HEADER, NONE, OBJECT, QUOTED, SMALL, Node, end_of, put_header, tag_of, unit_at,
 )
 from ..json.workspace cimport Buffer, Workspace, borrow, give_back, reserve
 from .cells cimport (
-    INDEXED, ITEMS, LEAF, MEMBERS, NUMBERED, PARTS, PIECES, VACANT, WIDEST, Cell, Pool, add_child,
+    INDEXED, LEAF, MEMBERS, NUMBERED, PARTS, PIECES, VACANT, WIDEST, Cell, Pool, add_child,
     add_items, child_named, free_cells, holds_something, is_filled, is_null, new_cell, open_list,
     open_object, set_leaf, start_as,
 )

@@ -9,10 +9,11 @@ from ..constants cimport (
     BY_KIND, BY_REASON, COUNTERS, MAX_APIS, MAX_BYTES, MAX_TOKENS, REFUSED, TOKENS_SAVED, WRITES,
 )
 from .assembly cimport assemble
-from .keys cimport Planner, api_index
+from .keys cimport Planner, api_index, key_for
 from .lookup cimport BYPASS, MEMORY_HIT, MISS, Lookup, Plan, new_lookup, new_plan
 from .matcher cimport Rule, matches, member, rule_of
 from .memo cimport Memo, Sighting
+from .prefixes cimport Prefixes
 from ..json.names cimport NamesOwner
 from ..json.numbers cimport number_of
 from ..json.packer cimport pack
@@ -51,6 +52,7 @@ cdef class Engine:
     cdef readonly EntryMap entries
     cdef Planner planner
     cdef Memo memo
+    cdef Prefixes prefixes
     cdef double ttls[MAX_APIS]
     cdef bint cache_sampled
     cdef object accept
@@ -59,6 +61,7 @@ cdef class Engine:
 
     def __cinit__(self, options, EntryMap entries not None):
         self.planner, self.memo, self.entries = Planner(options), Memo(entries), entries
+        self.prefixes = Prefixes(entries)
         for api, kind in enumerate(_apis.KINDS):
             self.ttls[api] = options.ttl_of(kind)
         self.cache_sampled, self.accept = options.cache_sampled, options.accept
@@ -168,7 +171,7 @@ cdef inline Lookup probe(
             reason = plan.reason
         if reason is None:
             if plan.key is None:
-                plan.key = self.planner.key(work, plan)
+                plan.key = key_for(plan, self.prefixes.digest(work, &seen, <str>scope, self.ttls[api]))
                 plan.hash = hash(plan.key)
             found = find(self, plan, seen.now, oldest, refresh)
             if found.entry is not None and plan.tape is None:

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint32_t
 
-from ..constants cimport ENTRY_OVERHEAD, MEMO_SHARE, SLACK_SHARE
+from ..constants cimport BLOCK_BYTES, ENTRY_OVERHEAD, MEMO_SHARE, SLACK_SHARE
 from ..sync cimport fc_acquire, fc_now, fc_release
 from ..map.table cimport EVICTIONS, EXPIRATIONS, FENCED, HITS, REPLACED, STORED, Map, Table, Write
 
@@ -37,7 +37,8 @@ cdef class EntryMap:
         self.answers = self.embeddings = self.map.add_table(max_size, max_bytes)
         if for_llm:
             self.embeddings = self.map.add_table(max_size, max_bytes)
-        self.memo = self.map.add_table(max_size, max_bytes // MEMO_SHARE)
+        cdef int64_t share = max_bytes // MEMO_SHARE
+        self.memo = self.map.add_table(max(max_size, min(share // BLOCK_BYTES, 1 << 20)), share)
 
     cdef Table* table_of(self, str key) except NULL:
         if len(key) and key[0] == "e" and key.startswith("embed:"):

@@ -20,8 +20,8 @@ cdef class Planner:
 
     cdef bytes load(self, Workspace work, Loaded* loaded, request, vary)
     cdef int decide(self, Workspace work, Loaded* loaded, bytes text, Plan plan) except -1
-    cdef str key(self, Workspace work, Plan plan)
     cdef str key_of(self, kind, request, scope, vary)
 
 
 cdef int api_index(kind) except -1
+cdef str key_for(Plan plan, bytes digest)

@@ -135,26 +135,26 @@ cdef class Planner:
                 break
         return 0
 
-    cdef str key(self, Workspace work, Plan plan):
-        cdef bytes digest = work.sha256(work.text.start, work.text_size)
-        cdef Py_ssize_t i, size = len(plan.prefix)
-        cdef str key = PyUnicode_New(size + 64, 127)
-        cdef uint8_t* out = PyUnicode_1BYTE_DATA(key)
-        cdef const uint8_t* data = digest
-        memcpy(out, PyUnicode_1BYTE_DATA(plan.prefix), size)
-        for i in range(32):
-            memcpy(out + size + 2 * i, HEX + 2 * data[i], 2)
-        return key
-
     cdef str key_of(self, kind, request, scope, vary):
         cdef Plan plan = new_plan(api_index(kind), scope if type(scope) is str and scope else scope_of(scope))
         cdef Workspace work = borrow()
         cdef Loaded loaded
         try:
             self.decide(work, &loaded, self.load(work, &loaded, request, vary), plan)
-            return self.key(work, plan)
+            return key_for(plan, work.sha256(work.text.start, work.text_size))
         finally:
             give_back(work)
+
+
+cdef str key_for(Plan plan, bytes digest):
+    cdef Py_ssize_t i, size = len(plan.prefix)
+    cdef str key = PyUnicode_New(size + 64, 127)
+    cdef uint8_t* out = PyUnicode_1BYTE_DATA(key)
+    cdef const uint8_t* data = digest
+    memcpy(out, PyUnicode_1BYTE_DATA(plan.prefix), size)
+    for i in range(32):
+        memcpy(out + size + 2 * i, HEX + 2 * data[i], 2)
+    return key
 
 
 cdef Planner DEFAULTS = Planner(Options())

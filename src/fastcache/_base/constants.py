@@ -22,6 +22,8 @@ CHUNK_OVERHEAD = 48
 SLACK_SHARE = 4
 # The memo may take up to one part in this many of max_bytes.
 MEMO_SHARE = 8
+# It keeps the prefixes that requests share in blocks of this size.
+BLOCK_BYTES = 4096
 
 # Eviction, which ext/map/policy.pyx explains
 
