@@ -15,7 +15,7 @@ from report import Table
 
 from fastcache import LLMCache, MemoryCache
 
-TRACES = dict(traces.all_traces())
+TRACES, RELATED = dict(traces.all_traces()), dict(traces.correlated())
 PEERS = ["LRU", "theine", "moka-py"]
 
 
@@ -52,6 +52,11 @@ TOKENS = Table(
     "Tokens saved",
     "Millions of tokens through `LLMCache`, with log-normal usage and room for 2% of the keys",
     {"vs LRU": ("fastcache", "LRU")},
+)
+CORRELATED = Table(
+    "Tokens saved where cost and reuse are related",
+    "Millions of tokens, with room for 3,000 answers; `sized` has as many bytes, a token to each",
+    {"vs LRU": ("fastcache", "LRU"), "sized vs LRU": ("fastcache, sized", "LRU, sized")},
 )
 
 
@@ -154,3 +159,25 @@ def test_tokens(name):
             assert cache.store(found, template.replace(b":200", b":%d" % tokens(key)))
     TOKENS.add(name, "fastcache", cache.stats()["tokens_saved"] / 1e6)
     TOKENS.add(name, "LRU", sum(map(tokens, lru(trace, room))) / 1e6)
+
+
+@pytest.mark.parametrize("name", RELATED)
+def test_correlated(name):
+    requests = RELATED[name]
+    trace, tokens = [str(key) for key, _ in requests], {str(key): n for key, n in requests}
+    cache, template = LLMCache(max_size=3000), workloads.answer()
+    for key in trace:
+        found = cache.lookup("chat", workloads.chat(key), scope="a")
+        if not found.hit:
+            assert cache.store(found, template.replace(b":200", b":%d" % tokens[key]))
+    budget = int(3000 * statistics.mean(tokens.values()))
+    sized = MemoryCache(100_000, max_bytes=budget)
+    CORRELATED.add(name, "fastcache", cache.stats()["tokens_saved"] / 1e6)
+    for policy, hits in {
+        "LRU": lru(trace, 3000),
+        "fastcache, sized": replay(
+            trace, sized.get, lambda k: sized.set(k, 1, cost=tokens[k], size=tokens[k])
+        ),
+        "LRU, sized": lru(trace, budget, tokens.get),
+    }.items():
+        CORRELATED.add(name, policy, sum(map(tokens.get, hits)) / 1e6)

@@ -1,5 +1,6 @@
 """Access traces: generated ones, and the public ones under FASTCACHE_DATA."""
 
+import functools
 import gzip
 import itertools
 import os
@@ -54,3 +55,41 @@ def all_traces() -> Iterator[tuple[str, list[int]]]:
     yield "zipf", zipf(random.Random(1), 100_000, 0.9, LENGTH)
     for make in (loop, scan, moving, twice):
         yield make.__name__, make(random.Random(1))
+
+
+Request = tuple[int, int]  # a key and its tokens
+
+
+def _two_kinds(
+    rng: random.Random, length: int, long_ones_repeat: bool, first: int
+) -> list[Request]:
+    """A third of the requests repeat and the rest never do. One kind is short, and one long."""
+    tokens = functools.cache(lambda _: rng.randrange(5_000, 120_000))
+    requests = []
+    for serial, popular in enumerate(zipf(rng, 4_000, 0.7, length), 4_000):
+        key = first + (popular if (repeats := rng.random() < 1 / 3) else serial)
+        requests.append((key, tokens(key) if repeats == long_ones_repeat else 200))
+    return requests
+
+
+def _by_rank(rng: random.Random, power: float) -> list[Request]:
+    def tokens(key: int) -> int:
+        return round(2_000 * ((key + 10) / 3_000) ** power * rng.lognormvariate(0, 0.5)) + 1
+
+    cost = functools.cache(tokens)
+    return [(key, cost(key)) for key in zipf(rng, 60_000, 0.8, LENGTH // 2)]
+
+
+def correlated(seed: int = 1) -> Iterator[tuple[str, list[Request]]]:
+    """Traces in which an answer's tokens say something of whether it is asked for again."""
+    rng, half = random.Random(seed), LENGTH // 4
+    yield "only short ones repeat", _two_kinds(rng, 2 * half, False, 0)
+    yield "only long ones repeat", _two_kinds(rng, 2 * half, True, 0)
+    for name, at_first in (
+        ("short ones, then long ones", False),
+        ("long ones, then short ones", True),
+    ):
+        later = _two_kinds(rng, half, not at_first, LENGTH)
+        yield name, _two_kinds(rng, half, at_first, 0) + later
+    yield "tokens rise with reuse", _by_rank(rng, -0.7)
+    yield "tokens fall with reuse", _by_rank(rng, 0.7)

@@ -138,6 +138,27 @@ def test_eviction_learns_a_loop_that_defeats_lru():
     assert hit_ratio(MemoryCache(500), list(range(1000)) * 40) > 0.3
 
 
+def short_and_long(rng, first, long_ones_repeat):
+    for serial in range(first + 400, first + 12_000):
+        key = first + int(400 * rng.random() ** 3) if (repeats := rng.random() < 1 / 3) else serial
+        yield str(key), 5_000 + key * 7919 % 115_000 if repeats == long_ones_repeat else 200
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6])
+@pytest.mark.parametrize("phases", [[False], [True], [False, True], [True, False, False]])
+def test_eviction_learns_whether_dear_entries_repeat(phases, unit):
+    cache, recent, rng = MemoryCache(300), collections.OrderedDict(), random.Random(1)
+    for number, long_ones_repeat in enumerate(phases):
+        saved = saved_by_lru = 0
+        for key, tokens in short_and_long(rng, number * 10**6, long_ones_repeat):
+            saved += cache.get(key) or cache.set(key, tokens, cost=tokens * unit) or 0
+            saved_by_lru += recent.pop(key, 0)
+            recent[key] = tokens
+            if len(recent) > 300:
+                recent.popitem(last=False)
+    assert saved > 1.2 * saved_by_lru
+
+
 def test_eviction_follows_a_hot_set_that_moves():
     rng = random.Random(1)
     trace = [n // 5000 * 1000 + int(600 * rng.random() ** 2) for n in range(50_000)]

@@ -1,17 +1,23 @@
 from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
 
-from ..constants cimport AGES, GROUPS
+from ..constants cimport AGES, CLASSES, GROUPS
 from ..sync cimport FC_STRIPES, fc_peek, fc_poke
 
 cdef enum:
     CELLS = GROUPS * AGES
+    KINDS = GROUPS * CLASSES
 
 cdef struct Policy:
     float density[CELLS]  # hits expected for each tick that an entry is kept
+    float rate[CELLS]  # and for the next tick alone
     float hits[CELLS]
     float exposure[CELLS]  # ticks that entries have spent in each cell
-    uint32_t new_hits[FC_STRIPES][CELLS]
+    float factor[KINDS]  # on the density, for a group's entries of one class
+    float seen[KINDS]  # their hits
+    float expected[KINDS]  # and the hits that the rates foretold
+    float foretold[KINDS]  # the same, since the last revision
+    uint32_t new_hits[FC_STRIPES][CELLS + KINDS]
     uint32_t oldest  # the greatest age step seen
     uint32_t revised  # the tick of the last revision
 
@@ -38,12 +44,25 @@ cdef inline uint32_t cell_of(uint32_t uses, uint32_t idle) noexcept:
     return (0x4333322100ULL >> 4 * uses & 15) * AGES + (bits >> 21) - (127 << 2)
 
 
-cdef inline void note_hit(Policy* policy, int stripe, uint32_t uses, uint32_t idle) noexcept:
-    cdef uint32_t* counter = &policy.new_hits[stripe][cell_of(uses, idle)]
+cdef inline uint32_t class_of(float cost) noexcept:
+    """One for each factor of four. They wrap around, so that a cost may be in any unit."""
+    cdef uint32_t bits
+    memcpy(&bits, &cost, 4)
+    return (bits >> 24) % CLASSES
+
+
+cdef inline uint32_t kind_of(uint32_t cell, uint32_t cost_class) noexcept:
+    return cell // AGES * CLASSES + cost_class
+
+
+cdef inline void note_hit(Policy* policy, int stripe, uint32_t cell, uint32_t cost_class) noexcept:
+    cdef uint32_t* counter = &policy.new_hits[stripe][cell]
+    fc_poke(counter, fc_peek(counter) + 1)
+    counter = &policy.new_hits[stripe][CELLS + kind_of(cell, cost_class)]
     fc_poke(counter, fc_peek(counter) + 1)
 
 
-cdef inline void note_exposure(Policy* policy, uint32_t uses, uint32_t idle, float ticks) noexcept:
-    cdef uint32_t cell = cell_of(uses, idle)
+cdef inline void note_exposure(Policy* policy, uint32_t cell, uint32_t cost_class, float ticks) noexcept:
     policy.exposure[cell] += ticks
+    policy.foretold[kind_of(cell, cost_class)] += ticks * policy.rate[cell]
     policy.oldest = max(policy.oldest, cell % AGES)

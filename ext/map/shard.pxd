@@ -12,6 +12,7 @@ from libc.string cimport memcmp
 
 from ..simd cimport fc_prefetch
 from ..sync cimport fc_lock
+from .policy cimport class_of
 
 cdef extern from "Python.h":
     Py_ssize_t PyUnicode_GET_LENGTH(PyObject* text)
@@ -35,7 +36,7 @@ cdef struct Item:
     int64_t size
 
 cdef struct Ghost:  # what is remembered of an evicted key
-    uint32_t mark  # its hash, with its use count in the low four bits; 0 if vacant
+    uint32_t mark  # 24 bits of its hash, four of its cost's class and four of its uses; 0 if vacant
     uint32_t used
 
 cdef struct Shard:
@@ -173,9 +174,11 @@ cdef inline void prefetch_removal(Shard* shard, Item* item) noexcept:
 
 cdef inline void remember_evicted(Shard* shard, Item* item, uint32_t share) noexcept:
     """`share` is the number of items in an average shard. History is kept for twice as many."""
+    cdef uint32_t mark
     if not share <= shard.ghost_count <= 4 * share:
         free(shard.ghosts)
         shard.ghosts = <Ghost*>calloc(2 * <size_t>share, sizeof(Ghost))
         shard.ghost_count = 2 * share if shard.ghosts else 0
     if shard.ghost_count:
-        shard.ghosts[scale(item.hash, shard.ghost_count)] = Ghost(item.hash & ~15U | item.uses, item.used)
+        mark = item.hash << 8 | class_of(item.cost) << 4 | item.uses
+        shard.ghosts[scale(item.hash, shard.ghost_count)] = Ghost(mark, item.used)

@@ -18,7 +18,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from ..constants cimport MAX_USES, SAMPLE, SWEPT_PER_WRITE, TINY
-from .policy cimport cell_of, idle_time, note_exposure, note_hit, revise, start_policy
+from .policy cimport cell_of, class_of, idle_time, kind_of, note_exposure, note_hit, revise, start_policy
 from .shard cimport (
     SPREAD, Ghost, Item, Shard, append_item, find_item, prefetch_history, prefetch_removal,
     remember_evicted, remove_item, resize, scale,
@@ -218,7 +218,7 @@ cdef class Map:
 cdef inline void touch(Map map, Table* table, Item* item, int stripe) noexcept:
     """Record a use. Only what changes is written, so that readers keep sharing cache lines."""
     cdef uint32_t tick = fc_peek(&table.tick), used = fc_peek(&item.used), uses = fc_peek(&item.uses)
-    note_hit(&table.policy, stripe, uses, idle_time(tick, used))
+    note_hit(&table.policy, stripe, cell_of(uses, idle_time(tick, used)), class_of(item.cost))
     if used != tick:
         if table.count <= TINY and (table.max_count <= TINY or map.bytes > map.max_bytes // 8):
             tick += 1
@@ -320,6 +320,10 @@ cdef inline void place(
             drop(map, table, shard, old, EXPIRATIONS, trash)
 
 
+cdef inline uint32_t cell_of_ghost(Ghost* ghost, uint32_t tick) noexcept:
+    return cell_of(ghost.mark & 15, idle_time(tick - 1, ghost.used))
+
+
 cdef inline void learn(Table* table, Shard* shard, Item* item, int stripe) noexcept:
     """Advance the tick for a new item, give it any history it has, and feed the policy."""
     cdef uint32_t at, tick = fc_peek(&table.tick) + 1
@@ -330,21 +334,22 @@ cdef inline void learn(Table* table, Shard* shard, Item* item, int stripe) noexc
     if shard.ghost_count:
         at = scale(item.hash, shard.ghost_count)
         ghost = &shard.ghosts[at]
-        if ghost.mark and ghost.mark >> 4 == item.hash >> 4:
-            note_hit(&table.policy, stripe, ghost.mark & 15, idle_time(tick - 1, ghost.used))
+        if ghost.mark and ghost.mark >> 8 == item.hash & 0xFFFFFF:
+            note_hit(&table.policy, stripe, cell_of_ghost(ghost, tick), ghost.mark >> 4 & 15)
             item.uses = min((ghost.mark & 15) + 1, <uint32_t>MAX_USES)
             ghost.mark = 0
         ghost = &shard.ghosts[at ^ 1]  # as good as a random one, and in the same cache line
         if ghost.mark:
             note_exposure(
-                &table.policy, ghost.mark & 15, idle_time(tick - 1, ghost.used),
+                &table.policy, cell_of_ghost(ghost, tick), ghost.mark >> 4 & 15,
                 <float>shard.ghost_count * (table.shard_mask + 1),
             )
     cdef uint32_t stride = 16 if table.count > LARGE else 1
     if shard.count and not tick & (stride - 1):
         seen = &shard.items[scale(tick * 2654435769U, shard.count)]
         note_exposure(
-            &table.policy, seen.uses, idle_time(tick - 1, seen.used), <float>table.count * stride
+            &table.policy, cell_of(seen.uses, idle_time(tick - 1, seen.used)), class_of(seen.cost),
+            <float>table.count * stride,
         )
     if tick - table.policy.revised >= max(table.count // 4, 256 if tick < 16384 else 1024):
         revise(&table.policy, tick, table.count)
@@ -354,14 +359,13 @@ cdef inline uint32_t least_worthy(
     Table* table, Item* items, uint32_t count, double now, bint tiny, bint by_size
 ) noexcept:
     """The bits of the least worth, which order as integers do, with its index in the low ones."""
-    cdef uint32_t i, bits, idle, tick = fc_peek(&table.tick), least = NO_VICTIM
+    cdef uint32_t i, bits, cell, idle, tick = fc_peek(&table.tick), least = NO_VICTIM
     cdef float worth
     for i in range(count):
         idle = idle_time(tick, fc_peek(&items[i].used))
-        if tiny:
-            worth = items[i].cost / idle
-        else:
-            worth = items[i].cost * table.policy.density[cell_of(fc_peek(&items[i].uses), idle)]
+        cell = cell_of(fc_peek(&items[i].uses), idle)
+        worth = items[i].cost * table.policy.factor[kind_of(cell, class_of(items[i].cost))]
+        worth = worth / idle if tiny else worth * table.policy.density[cell]
         if by_size:
             worth /= items[i].size + <float>1e-3
         memcpy(&bits, &worth, 4)

@@ -36,6 +36,10 @@ AGES = 128  # four steps to each doubling of the idle time
 PRIOR_RATE = 0.2  # over the idle time, for each group; it weighs as much as one hit
 TURNOVERS_REMEMBERED = 16  # old evidence fades over this many turnovers of the cache
 LEAST_TURNOVER = 500  # entries
+CLASSES = 16  # by cost, each four times the last
+HITS_REMEMBERED = 16  # a class's old evidence fades over this many hits
+PRIOR_HITS = 0.1  # seen and expected, before there is any
+MOST_EXPECTED = 4000  # hits that a class may be held to owe, so that it can come back
 
 # An engine's counters, by position
 

@@ -81,7 +81,7 @@ class Table:
         self.max_count = max_count
         self.index: dict[str, Item] = {}
         self.items: list[Item] = []
-        self.ghosts: list[tuple[int, int, int] | None] = []  # hash, uses, tick of the last use
+        self.ghosts: list[tuple[int, int, int, float] | None] = []  # hash, uses, used, cost
         self.policy = Policy()
         self.counters = collections.Counter[str]()
         self.bytes = self.tick = self.hand = self.sweep_at = 0
@@ -191,7 +191,7 @@ class Map:
         _trash.append(item)
 
     def _touch(self, table: Table, item: Item) -> None:
-        table.policy.note_hit(item.uses, table.tick - item.used + 1)
+        table.policy.note_hit(item.uses, table.tick - item.used + 1, item.cost)
         if item.used != table.tick and len(table.items) <= TINY:
             table.tick += table.max_count <= TINY or self.bytes > self.max_bytes // 8
         item.used, item.uses = table.tick, min(item.uses + 1, MAX_USES)
@@ -202,13 +202,13 @@ class Map:
         if ghosts:
             at = hash(item.key) % len(ghosts)
             if (ghost := ghosts[at]) and ghost[0] == hash(item.key):
-                policy.note_hit(ghost[1], tick - ghost[2])
+                policy.note_hit(ghost[1], tick - ghost[2], ghost[3])
                 item.uses, ghosts[at] = min(ghost[1] + 1, MAX_USES), None
             if ghost := ghosts[at ^ 1]:
-                policy.note_exposure(ghost[1], tick - ghost[2], len(ghosts))
+                policy.note_exposure(ghost[1], tick - ghost[2], ghost[3], len(ghosts))
         if count := len(table.items):
             seen = table.items[tick * 2654435769 % 2**32 * count >> 32]
-            policy.note_exposure(seen.uses, tick - seen.used, count)
+            policy.note_exposure(seen.uses, tick - seen.used, seen.cost, count)
         if tick - policy.revised >= max(count // 4, 256 if tick < 16384 else 1024):
             policy.revise(tick, count)
 
@@ -233,12 +233,13 @@ class Map:
                 return -1
             idle = table.tick - item.used + 1
             density = 1 / idle if count <= TINY else table.policy.density(item.uses, idle)
+            density *= table.policy.class_of(item.uses, item.cost).factor
             return item.cost * density / (item.size + 1e-3 if by_size else 1)
 
         victim = min(sample, key=worth)
         if now < victim.deadline:
             if not count < len(table.ghosts) <= 4 * (count + 1):
                 table.ghosts = [None] * (2 * (count + 1))
-            ghost = hash(victim.key), victim.uses, victim.used
+            ghost = hash(victim.key), victim.uses, victim.used, victim.cost
             table.ghosts[ghost[0] % len(table.ghosts)] = ghost
         self._drop(table, victim, "evictions" if now < victim.deadline else "expirations")
