@@ -1,7 +1,7 @@
-/* Vector scanning of JSON strings.
+/* Vector scanning of JSON strings and numbers.
  *
- * Each instruction set supplies two primitives that copy a block and say which of its bytes
- * matter. The two loops at the end are written once over those primitives. AVX2 and AVX-512
+ * Each instruction set supplies primitives that say which of a block's bytes matter, and may
+ * copy it. The loops at the end are written once over those primitives. AVX2 and AVX-512
  * are chosen at run time; SSE2 and NEON are part of their architectures. FASTCACHE_PORTABLE
  * selects plain C.
  */
@@ -17,12 +17,14 @@
 #include <stdlib.h>
 #define FC_INLINE static __forceinline
 FC_INLINE unsigned fc_lowest_bit(uint64_t x) { unsigned long i; _BitScanForward64(&i, x); return i; }
+FC_INLINE unsigned fc_highest_bit(uint64_t x) { unsigned long i; _BitScanReverse64(&i, x); return i; }
 #define fc_swap_bytes _byteswap_uint64
 #define fc_multiply_high __umulh
 #define fc_prefetch(p) ((void)0)
 #else
 #define FC_INLINE static inline __attribute__((always_inline))
 #define fc_lowest_bit(x) ((unsigned)__builtin_ctzll(x))
+#define fc_highest_bit(x) (63u - (unsigned)__builtin_clzll(x))
 #define fc_swap_bytes __builtin_bswap64
 #define fc_multiply_high(a, b) ((uint64_t)((unsigned __int128)(a) * (b) >> 64))
 #define fc_prefetch __builtin_prefetch
@@ -42,6 +44,7 @@ typedef __m128i fc_vector;
 #define fc_load(p) _mm_loadu_si128((const __m128i *)(p))
 #define fc_equal(v, c) _mm_cmpeq_epi8(v, _mm_set1_epi8(c))
 #define fc_control(v) _mm_cmpeq_epi8(_mm_min_epu8(v, _mm_set1_epi8(31)), v)
+#define fc_digit(v) _mm_cmplt_epi8(_mm_add_epi8(v, _mm_set1_epi8(80)), _mm_set1_epi8(-118)) /* '0' is -128 */
 #define fc_or _mm_or_si128
 #define fc_top_bits(v) ((uint64_t)_mm_movemask_epi8(v))
 #ifdef __GNUC__
@@ -55,6 +58,7 @@ typedef uint8x16_t fc_vector;
 #define fc_load vld1q_u8
 #define fc_equal(v, c) vceqq_u8(v, vdupq_n_u8(c))
 #define fc_control(v) vcltq_u8(v, vdupq_n_u8(32))
+#define fc_digit(v) vcltq_u8(vsubq_u8(v, vdupq_n_u8('0')), vdupq_n_u8(10))
 #define fc_or vorrq_u8
 FC_INLINE uint64_t fc_top_bits(fc_vector v) {
     /* Shift-and-accumulate folds the top bits of 2, then 4, then 8 neighbours into one byte. */
@@ -73,6 +77,7 @@ typedef struct { uint8_t byte[16]; } fc_vector;
 FC_INLINE fc_vector fc_load(const uint8_t *p) { FC_EACH(p[i]); }
 FC_INLINE fc_vector fc_equal(fc_vector v, uint8_t c) { FC_EACH(-(v.byte[i] == c)); }
 FC_INLINE fc_vector fc_control(fc_vector v) { FC_EACH(-(v.byte[i] < 32)); }
+FC_INLINE fc_vector fc_digit(fc_vector v) { FC_EACH(-(v.byte[i] >= '0' && v.byte[i] <= '9')); }
 FC_INLINE fc_vector fc_or(fc_vector a, fc_vector b) { FC_EACH(a.byte[i] | b.byte[i]); }
 FC_INLINE uint64_t fc_top_bits(fc_vector v) {
     const uint64_t tops = 0x8080808080808080u, gather = 0x0002040810204081u;
@@ -148,6 +153,38 @@ FC_AVX2 fc_masks fc_classify64_avx2(uint8_t *dst, const uint8_t *src) {
 }
 #endif
 
+/* The classes of byte in a list of numbers. Other white space ends the fast path. */
+typedef struct { uint64_t digit, zero, minus, plus, point, exponent, comma, space; } fc_numerals;
+
+#define FC_NUMERALS(n, equal, is_digit, v, shift) \
+    n.digit |= (is_digit) << shift, n.zero |= equal(v, '0') << shift; \
+    n.minus |= equal(v, '-') << shift, n.plus |= equal(v, '+') << shift; \
+    n.point |= equal(v, '.') << shift, n.exponent |= equal(v, 'e') << shift; \
+    n.comma |= equal(v, ',') << shift, n.space |= (equal(v, ' ') | equal(v, '\n')) << shift
+#define fc_mark16(v, c) fc_top_bits(fc_equal(v, c))
+#define fc_mark32(v, c) fc_top_bits32(fc_equal32(v, c))
+
+static inline fc_numerals fc_numerals64(const uint8_t *src) {
+    fc_numerals n = {0, 0, 0, 0, 0, 0, 0, 0};
+    for (int i = 0; i < 64; i += 16) {
+        fc_vector v = fc_load(src + i);
+        FC_NUMERALS(n, fc_mark16, fc_top_bits(fc_digit(v)), v, i);
+    }
+    return n;
+}
+
+#ifdef FC_AVX2
+FC_AVX2 fc_numerals fc_numerals64_avx2(const uint8_t *src) {
+    fc_numerals n = {0, 0, 0, 0, 0, 0, 0, 0};
+    for (int i = 0; i < 64; i += 32) {
+        __m256i v = _mm256_loadu_si256((const __m256i *)(src + i));
+        __m256i digit = _mm256_cmpgt_epi8(_mm256_set1_epi8(-118), _mm256_add_epi8(v, _mm256_set1_epi8(80)));
+        FC_NUMERALS(n, fc_mark32, fc_top_bits32(digit), v, i);
+    }
+    return n;
+}
+#endif
+
 /* Write the canonical escape of a quote, a backslash or a control character. */
 FC_INLINE uint8_t *fc_put_escape(uint8_t *dst, uint8_t c) {
     static const char letters[93] = {
@@ -205,7 +242,39 @@ FC_INLINE size_t fc_copy_loop(uint8_t *dst, const uint8_t *src, size_t n, uint64
     return i - open;
 }
 
+/* Return the length of a run of valid numbers, each followed by its comma. It may stop early.
+ * A marker bit starts at each number, and all of them step through the grammar together: adding a
+ * class's mask to the markers carries each one past its run of that class, as in Cameron and others,
+ * "Parallel Scanning with Bitstream Addition" (2011). */
+#define fc_past(markers, run) (((markers) + (run)) & ~(run))
+FC_INLINE size_t fc_numbers_loop(const uint8_t *src, size_t n, fc_numerals (*classify)(const uint8_t *)) {
+    size_t i = 0;
+    while (n - i >= 64) {
+        fc_numerals m = classify(src + i);
+        if (!m.comma) break;
+        unsigned last = fc_highest_bit(m.comma);
+        uint64_t at = fc_past((m.comma << 1 | 1) & ~(uint64_t)0 >> (63 - last), m.space), next;
+        at += at & m.minus;
+        uint64_t bad = (at & ~m.digit) | ((at & m.zero) << 1 & m.digit);
+        at = fc_past(at, m.digit);
+        next = (at & m.point) << 1;
+        bad |= next & ~m.digit;
+        at = (at & ~m.point) | fc_past(next, m.digit);
+        next = (at & m.exponent) << 1;
+        next += next & (m.minus | m.plus);
+        bad |= next & ~m.digit;
+        at = (at & ~m.exponent) | fc_past(next, m.digit);
+        if (bad || at != m.comma) break;
+        i += last + 1;
+    }
+    return i;
+}
+
 #ifdef FC_AVX2
+FC_AVX2 size_t fc_numbers_avx2(const uint8_t *src, size_t n) {
+    return fc_numbers_loop(src, n, fc_numerals64_avx2);
+}
+
 FC_AVX2 uint8_t *fc_escape_avx2(uint8_t *dst, const uint8_t *src, size_t n) {
     return fc_escape_loop(dst, src, n, fc_special64_avx2);
 }
@@ -251,6 +320,13 @@ static inline size_t fc_copy_canonical(uint8_t *dst, const uint8_t *src, size_t 
     if (__builtin_cpu_supports("avx2")) return fc_copy_avx2(dst, src, n, high);
 #endif
     return fc_copy_loop(dst, src, n, high, fc_classify64);
+}
+
+static inline size_t fc_numbers(const uint8_t *src, size_t n) {
+#ifdef FC_AVX2
+    if (__builtin_cpu_supports("avx2")) return fc_numbers_avx2(src, n);
+#endif
+    return fc_numbers_loop(src, n, fc_numerals64);
 }
 
 #endif

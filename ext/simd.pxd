@@ -12,3 +12,4 @@ cdef extern from "simd.h" nogil:
     uint8_t* fc_put_escape(uint8_t* dst, uint8_t c)
     uint8_t* fc_escape(uint8_t* dst, const uint8_t* src, size_t n, bint sparse)
     size_t fc_copy_canonical(uint8_t* dst, const uint8_t* src, size_t n, uint64_t* high)
+    size_t fc_numbers(const uint8_t* src, size_t n)

@@ -1,6 +1,7 @@
-"""Fuzz targets for the three parsers. scripts/fuzz runs them; test_fuzz.py keeps them working."""
+"""Fuzz targets for the parsers. scripts/fuzz runs them; test_fuzz.py keeps them working."""
 
 import contextlib
+import json
 import sys
 
 if __name__ == "__main__":
@@ -12,11 +13,10 @@ else:
 
 with instrumented:
     import fastcache
-    from fastcache._apis import KINDS
-    from fastcache._apis.vectors import join, split
+    from fastcache._apis import KINDS, vectors
     from fastcache._base import codec as _codec
     from fastcache._base.compression import compress
-    from fastcache._core import Entry
+    from fastcache._core import Entry, join, split
     from fastcache._core.pure import canonical
     from fastcache._storage.redis.envelope import Damaged, Unusable, seal, unseal
 
@@ -40,9 +40,18 @@ def json_text(data):
         value = outcome(_codec.loads, data)
         assert fastcache.canonicalize(text) == text == fastcache.canonical_json(value)
         assert isinstance(value, str) or twins.agree(kind, value, answer()) == as_text
-        if items := split(data, [1, 2]):
-            rejoined = split(join(items, None), [1, 2])
-            assert [item.vector for item in rejoined] == [item.vector for item in items]
+
+
+def batch(data):
+    """Both cores judge it, split it and join it alike, and its vectors stay as they were written."""
+    twins.agree("embed", {"input": "a"}, data)
+    for weights in ([1], [1, 2]):
+        items = split(data, weights)
+        assert items == vectors.split(data, weights)
+        for usage in (b"null", b"{}") if items else ():
+            joined = join(items, usage)
+            assert joined == vectors.join(items, usage)
+            assert all(data[item[-2] : item[-1]] in joined for item in items)
 
 
 def envelope(data):
@@ -66,6 +75,11 @@ def stream(data):
             assert data.endswith((b"\n", b"\r")) or not data.splitlines()[-1].startswith(b"data:")
             found = twins.engines[0].probe(kind, request, scope="a").as_answered(data, None, None)
             assert isinstance(found.json(), dict)
+        answers = [
+            outcome(each.probe(kind, request, scope="a").assemble, data, False)
+            for each in twins.engines
+        ]
+        assert len({json.dumps(each, sort_keys=True) for each in answers}) == 1
 
 
 def _sse(*payloads):
@@ -83,6 +97,12 @@ SEEDS = {
         encode(chat([{"image_url": {"url": "https://x"}}], stream=True, id=1)),
         answer(),
         embeddings({"input": ["a", "b"]}),
+    ],
+    batch: [
+        embeddings({"input": ["a", "b"]}),
+        embeddings({"input": ["a"], "encoding_format": "base64"}),
+        b'{"data":[{"embedding":[%b0]}],"a":[1.50]}' % (b"-0.0123,\n 1e-05,10.5e+2,0,-7," * 9),
+        b'{"usage":{"cost":0.25,"%":{"a":3}},"data":[{"embedding":"A"},{"embedding":[1]}]}',
     ],
     envelope: [
         seal(OWNER, Entry("k", data, 0, 1e9, 0, is_compressed=is_compressed), 0, bytes(8))[0]
@@ -113,7 +133,9 @@ SEEDS = {
 }
 
 if __name__ == "__main__":
-    target = {"json": json_text, "envelope": envelope, "stream": stream}[sys.argv.pop(1)]
+    target = {"json": json_text, "batch": batch, "envelope": envelope, "stream": stream}[
+        sys.argv.pop(1)
+    ]
     for number, seed in enumerate(SEEDS[target]):
         with open(f"{sys.argv[1]}/seed-{number}", "wb") as file:
             file.write(seed)

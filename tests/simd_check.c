@@ -40,6 +40,31 @@ static void check_copy(size_t n) {
     assert(fc_copy_canonical(out, in, n, &high) == i && !memcmp(out, in, i) && (high || !any_high));
 }
 
+static const char *past_digits(const char *at) { return strspn(at, "0123456789") ? at + strspn(at, "0123456789") : NULL; }
+
+/* The end of a valid number and its comma, or NULL. */
+static const char *past_number(const char *at) {
+    at += strspn(at, " \n");
+    at += *at == '-';
+    at = *at == '0' ? at + 1 : past_digits(at);
+    if (at && *at == '.') at = past_digits(at + 1);
+    if (at && *at == 'e') at = past_digits(at + 1 + (at[1] == '-' || at[1] == '+'));
+    return at && *at == ',' ? at + 1 : NULL;
+}
+
+static void check_numbers(void) {
+    static const char *numbers[] = {"0,", "-0.0123456,", "\n  12,", "1e-05,", "-10.5e+20,", "0e0,"};
+    char *text = (char *)in;
+    for (*text = 0; strlen(text) < 400;) strcat(text, numbers[rand() % 6]);
+    for (int i = rand() % 3; i; i--) text[rand() % 400] = rand() % 9 ? "09-+.e, /:"[rand() % 10] : rand();
+    size_t length = fc_numbers(in, 400);
+    const char *at = text;
+    while (at && at < text + length) at = past_number(at);
+    assert(at == text + length);
+    while (past_number(at)) at = past_number(at);
+    assert(at < text + length + 64 || length + 64 > 400); /* it stops only near a fault */
+}
+
 int main(int argc, char **argv) {
     static const char *pieces[] = {"\\n", "\\\\", "\\\"", "\\t", "\\u", "\\", "\"", "\n", "\x01", "\xc3\xa9"};
     for (int round = 0; round < 100000; round++) {
@@ -52,6 +77,7 @@ int main(int argc, char **argv) {
         check_masks();
         check_escape(n);
         check_copy(n);
+        check_numbers();
     }
     printf("%s (baseline %s): ok\n", argc > 1 ? argv[1] : "", FC_BASELINE);
 }

@@ -11,7 +11,7 @@ from provider import embeddings, vector
 from support import encode, eventually, exchanges
 
 from fastcache import LLMCache
-from fastcache._apis.vectors import share
+from fastcache._apis.usage import share
 
 
 class Embedder:
@@ -216,7 +216,7 @@ def test_items_come_from_redis_in_one_round_trip(server, far):
 
 @given(st.integers(0, 10**9), st.lists(st.integers(1, 10**4), min_size=1, max_size=30))
 def test_token_shares_are_whole_and_add_up(total, weights):
-    shares = share(total, weights)
+    shares = list(map(json.loads, share(total, weights)))
     assert sum(shares) == total
     assert all(type(each) is int and each >= 0 for each in shares)
 

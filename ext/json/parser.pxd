@@ -5,6 +5,7 @@ from .workspace cimport Buffer
 
 cdef bytes as_bytes(text)
 cdef uint8_t* read(Buffer* tape, uint8_t* out, bytes text) except NULL
+cdef uint8_t* skim(Buffer* tape, bytes text) except NULL
 cdef uint8_t* read_padded(Buffer* tape, uint8_t* out, uint8_t* text, size_t size) except NULL
 
 

@@ -8,10 +8,12 @@ from libc.stdint cimport int8_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from ..constants cimport MAX_BYTES, MAX_DEPTH
-from ..simd cimport fc_copy_canonical, fc_high16, fc_lowest_bit, fc_put_escape, fc_quotes16, fc_special16
+from ..simd cimport (
+    fc_copy_canonical, fc_high16, fc_lowest_bit, fc_numbers, fc_put_escape, fc_quotes16, fc_special16,
+)
 from .tape cimport (
     ARRAY, DECIMAL, FALSE_, HEADER, INTEGER, NONE, OBJECT, QUOTED, TRUE_,
-    UTF8, Tag, put_header, put_small, put_utf8, tag_of,
+    UTF8, Tag, is_number, put_header, put_small, put_utf8, tag_of,
 )
 from .workspace cimport Buffer, reserve
 
@@ -41,23 +43,29 @@ cdef bytes as_bytes(text):
 cdef uint8_t* read(Buffer* tape, uint8_t* out, bytes text) except NULL:
     """Append the tape of `text` at `out`, and return its end."""
     cdef Text start = text
-    if len(text) >= 3 and memcmp(start, b"\xef\xbb\xbf", 3) == 0:
-        raise ValueError(BOM)
-    return read_text(tape, out, start, start + len(text), 0)
+    return read_text(tape, out, start, start + len(text), 0, False)
+
+
+cdef uint8_t* skim(Buffer* tape, bytes text) except NULL:
+    """As `read`, but in a run of numbers, most after the first are checked and left off the tape."""
+    cdef Text start = text
+    return read_text(tape, tape.start, start, start + len(text), 0, True)
 
 
 cdef uint8_t* read_padded(Buffer* tape, uint8_t* out, uint8_t* text, size_t size) except NULL:
     """As `read`, for text in a workspace. It writes zeros after it, and so can load whole vectors."""
     memset(text + size, 0, PADDING + 1)
-    return read_text(tape, out, text, text + size, PADDING)
+    return read_text(tape, out, text, text + size, PADDING, False)
 
 
-cdef uint8_t* read_text(Buffer* tape, uint8_t* out, Text at, Text end, size_t padding) except NULL:
+cdef uint8_t* read_text(Buffer* tape, uint8_t* out, Text at, Text end, size_t padding, bint skims) except NULL:
     cdef Parser r = Parser(at, at, end + padding)
     cdef uint32_t opened[MAX_DEPTH]  # where the open containers start on the tape
     cdef uint8_t closer = 0  # of the innermost one
     cdef int depth = 0
     cdef uint8_t* node
+    if end - at >= 3 and memcmp(at, b"\xef\xbb\xbf", 3) == 0:
+        raise ValueError(BOM)
     while True:
         # No string or number is longer on the tape than in the text, so one check covers a member.
         out = reserve(tape, out, r.end - at)
@@ -83,8 +91,10 @@ cdef uint8_t* read_text(Buffer* tape, uint8_t* out, Text at, Text end, size_t pa
                 continue
         else:
             r.at = at
-            out = read_scalar(&r, out)
+            node, out = out, read_scalar(&r, out)
             at = r.at
+            if skims and closer == b"]" and at[0] == b"," and is_number(node):
+                at += fc_numbers(at + 1, end - at - 1)
         at = skip_space(at)
         while depth and at[0] == closer:
             depth -= 1

@@ -17,7 +17,7 @@ from .prefixes cimport Prefixes
 from ..json.names cimport NamesOwner
 from ..json.numbers cimport number_of
 from ..json.packer cimport pack
-from ..json.parser cimport as_bytes, is_text, read
+from ..json.parser cimport as_bytes, is_text, read, skim
 from .entries cimport Entry, EntryMap
 from ..sync cimport FC_STRIPES, fc_add, fc_now, fc_stripe
 from ..map.table cimport Table
@@ -237,7 +237,10 @@ cdef Entry make_entry(Engine self, Lookup lookup, response, ttl):
             read_stream(work, lookup, entry.data)
         elif is_text(response):
             entry.data = as_bytes(response)
-            read(&work.tape, work.tape.start, entry.data)
+            if plan.api == EMBED:
+                skim(&work.tape, entry.data)
+            else:
+                read(&work.tape, work.tape.start, entry.data)
         else:
             value, entry.data = with_body(response)
             pack(&work.tape, work.tape.start, value, NULL, &may_repeat)

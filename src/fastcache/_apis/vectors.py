@@ -1,57 +1,81 @@
 """Embedding answers, taken apart and put together without reading or rewriting their vectors."""
 
-import itertools
 import re
 import secrets
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from .._base.codec import dumps, loads
+from .._base.constants import DATA_GAP, INDEX_GAP, NO_USAGE_GAP, USAGE_GAP, VECTOR_GAP
+from .usage import share
 
-Json = dict[str, Any]
+# One input's part of an answer: its share of the usage; the answer's own text and the item's, each
+# with gaps for the rest; and the vector, as a body with the start and the end of a slice.
+Item = tuple[bytes, bytes, bytes, bytes, int, int]
 
-_VECTOR = re.compile(rb'"embedding"\s*:\s*(?=[\["])')
+_VECTOR = re.compile(rb'"embedding"[ \n\r\t]*:[ \n\r\t]*(?=[\["])')
 _ERROR_FIELDS = ("error", "errors", "detail", "details", "message", "messages")
 _PLACEHOLDER = secrets.token_hex(12)
+_DATA, _USAGE, _NO_USAGE, _INDEX, _GAP = (
+    bytes([gap]) for gap in (DATA_GAP, USAGE_GAP, NO_USAGE_GAP, INDEX_GAP, VECTOR_GAP)
+)
 
 
-class Item(NamedTuple):
-    """One input's part of an answer."""
-
-    outer: Json  # the answer's own fields
-    fields: Json  # the item's fields
-    vector: memoryview
-    usage: Any
-
-
-def outline(body: bytes) -> tuple[Any, list[memoryview]]:
-    """The answer with a number in the place of each vector, and the vectors by that number."""
-    view, parts, vectors, at = memoryview(body), [], list[memoryview](), 0
+def outline(body: bytes) -> tuple[Any, list[tuple[int, int]]]:
+    """The answer with a number in the place of each vector, and their spans by that number."""
+    parts, spans, at = [], list[tuple[int, int]](), 0
     while found := _VECTOR.search(body, at):
         start = found.end()
-        parts += [body[at:start], b"%d" % len(vectors)]
+        parts += [body[at:start], b"%d" % len(spans)]
         at = body.index(b"]" if body[start] == ord("[") else b'"', start + 1) + 1
-        vectors.append(view[start:at])
-    return loads(b"".join([*parts, body[at:]])), vectors
+        spans.append((start, at))
+    return loads(b"".join([*parts, body[at:]])), spans
 
 
 def split(body: bytes, weights: list[int]) -> list[Item] | None:
     """The answer's items in input order, or None unless there is exactly one for each weight."""
     try:
-        outer, vectors = outline(body)
-        data, order = outer["data"], list(range(len(weights)))
+        answer, spans = outline(body)
+        data, order = answer["data"], list(range(len(weights)))
         if (
-            outer.get("error")
-            or len(vectors) != len(order)
+            answer.get("error")
+            or len(spans) != len(order)
             or [d["embedding"] for d in data] != order
         ):
             return None
         by_index = {fields.get("index", position): fields for position, fields in enumerate(data)}
-        usages = share(outer.get("usage"), weights)
+        shares = share(answer.get("usage"), weights)
+        if "usage" in answer:
+            outer = _frame(answer, data=_DATA, usage=_USAGE)
+        else:
+            outer = _frame(answer, data=_DATA)[:-1] + _NO_USAGE + b"}"
+        frames = [_frame(by_index[i], index=_INDEX, embedding=_GAP) for i in order]
         return [
-            Item(outer, by_index[i], vectors[by_index[i]["embedding"]], usages[i]) for i in order
+            (shares[i], outer, frames[i], body, *spans[by_index[i]["embedding"]]) for i in order
         ]
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def _frame(members: dict[str, Any], **gaps: bytes) -> bytes:
+    text = dumps(members | {name: _PLACEHOLDER + name for name in gaps})
+    for name, gap in gaps.items():
+        text = text.replace(f'"{_PLACEHOLDER}{name}"'.encode(), gap)
+    return text
+
+
+def join(items: Sequence[Item], usage: bytes) -> bytes:
+    added = b"" if usage == b"null" else b',"usage":' + usage
+    head, tail = items[0][1].replace(_USAGE, usage).replace(_NO_USAGE, added).split(_DATA)
+    parts: list[bytes | memoryview] = [head]
+    for index, (_, _, fields, body, start, end) in enumerate(items):
+        before, after = fields.replace(_INDEX, b"%d" % index).split(_GAP)
+        parts += b"," if index else b"[", before, memoryview(body)[start:end], after
+    return b"".join([*parts, b"]", tail])
+
+
+def size_of(item: Item) -> int:
+    return item[-1] - item[-2]
 
 
 def count(body: bytes | None) -> int | None:
@@ -83,42 +107,3 @@ def _holds_items(value: Any) -> bool:
     if isinstance(value, dict):
         return any(map(_holds_items, value.values()))
     return isinstance(value, list) and bool(value)
-
-
-def join(items: list[Item], usage: Any) -> bytes:
-    data = [
-        {**item.fields, "index": index, "embedding": _PLACEHOLDER}
-        for index, item in enumerate(items)
-    ]
-    outer = {**items[0].outer, "data": data}
-    if usage is not None:
-        outer["usage"] = usage
-    first, *gaps = dumps(outer).split(f'"{_PLACEHOLDER}"'.encode())
-    parts: list[bytes | memoryview] = [first]
-    for item, gap in zip(items, gaps, strict=True):
-        parts += item.vector, gap
-    return b"".join(parts)
-
-
-def share(usage: Any, weights: list[int]) -> list[Any]:
-    """Divide each figure by weight, so that `total` gives it back. Integers stay integers."""
-    if len(weights) == 1:
-        return [usage]
-    if isinstance(usage, dict):
-        columns = {name: share(value, weights) for name, value in usage.items()}
-        return [{name: parts[i] for name, parts in columns.items()} for i in range(len(weights))]
-    if type(usage) not in (int, float):
-        return [usage] * len(weights)
-    bounds = list(itertools.accumulate(weights, initial=0))
-    cuts = [
-        usage * b // bounds[-1] if type(usage) is int else usage * (b / bounds[-1]) for b in bounds
-    ]
-    return [end - start for start, end in itertools.pairwise(cuts)]
-
-
-def total(usages: list[Any]) -> Any:
-    if tables := [usage for usage in usages if type(usage) is dict]:
-        names = dict.fromkeys(itertools.chain.from_iterable(tables))
-        return {name: total([table.get(name) for table in tables]) for name in names}
-    numbers = [usage for usage in usages if type(usage) in (int, float)]
-    return sum(numbers) if numbers else next(iter(usages), None)

@@ -53,6 +53,9 @@ BY_KIND = 16  # then three for each kind: memory hits, second-tier hits and miss
 MAX_APIS = 10
 COUNTERS = 48
 
+# Bytes that JSON text cannot hold. They mark the gaps in an embedding answer that is taken apart.
+DATA_GAP, USAGE_GAP, NO_USAGE_GAP, INDEX_GAP, VECTOR_GAP = range(1, 6)
+
 # A figure in `usage` from here up is not believed.
 MAX_TOKENS = 1_000_000_000
 

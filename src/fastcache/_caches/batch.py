@@ -5,13 +5,16 @@ Equal batches wait for one call, as any equal requests do. Batches that only ove
 
 from typing import Any
 
-from .._apis import vectors
-from .._base.codec import body_of
-from .._core import Entry, Lookup
+from .._apis import usage, vectors
+from .._base.codec import body_of, dumps
+from .._core import Entry, Lookup, join, split
 from .._storage.runners import Runner
 from .exchange import Exchange
-from .inputs import single_requests, with_inputs
+from .inputs import Inputs, inputs_of, with_inputs
 from .service import Service
+
+_INPUTS_AT_A_TIME = 256  # between which an event loop gets a turn
+_NOT_JOINED = Entry("", b"", 0, 0, 0)
 
 
 def exchange_for(
@@ -25,64 +28,70 @@ def exchange_for(
 ) -> Exchange:
     """The rest of a request's way, after `Engine.probe`. Only a miss is taken apart by item."""
     is_embedding_miss = found.kind == "embed" and found.status == "miss"
-    if is_embedding_miss and (singles := single_requests(request, service.stripped)):
+    if is_embedding_miss and (inputs := inputs_of(request, service.stripped)):
         batch = Batch(service, runner, found, request, vary, refresh, max_age)
-        batch.take_apart(singles)
+        batch.take_apart(inputs)
         return batch
     return Exchange(service, runner, found, request, vary, refresh, max_age)
 
 
 class Batch(Exchange):
-    def take_apart(self, singles: list[vectors.Json]) -> None:
-        probe, scope = self.service.engine.probe, self.found.scope
+    def take_apart(self, inputs: Inputs) -> None:
+        self._whole, self._original, self._shared = self.found, self.request, inputs.shared
+        probe, scope, single = self.service.engine.probe, self.found.scope, dict(inputs.shared)
+        vary, refresh, max_age = self._vary, self.refresh, self._max_age
         lookups = [
-            probe("embed", single, scope, self._vary, refresh=self.refresh, max_age=self._max_age)
-            for single in singles
+            probe("embed", single, scope, vary, False, refresh, max_age)
+            for single["input"] in inputs.each
         ]
-        self._whole, self._original = self.found, self.request
-        self._order = [found.key or "" for found in lookups]
-        self._singles = dict(zip(self._order, singles, strict=True))
-        self._lookups = dict(zip(self._order, lookups, strict=True))  # the distinct inputs
+        self._order: list[Any] = [found.key for found in lookups]
+        self._inputs = dict(zip(self._order, inputs.each, strict=True))  # the distinct ones
+        self._lookups = dict(zip(self._order, lookups, strict=True))
         self._items: dict[str, vectors.Item] = {}  # those that are at hand
+        self._missing = list(self._lookups)
         self._reduce()
-
-    def _missing(self) -> list[str]:
-        return [key for key in self._lookups if key not in self._items]
 
     def _reduce(self) -> None:
         """Take in the hits, and work out what is left to ask for."""
-        for key, found in self._lookups.items():
-            if found.body and key not in self._items and (items := vectors.split(found.body, [1])):
-                self._items[key] = items[0]
-        missing = self._missing()
+        lookups, items, missing, weights = self._lookups, self._items, [], [1]
+        for key in self._missing:
+            if (body := lookups[key].body) and (parts := split(body, weights)):
+                items[key] = parts[0]
+            else:
+                missing.append(key)
+        self._missing = missing
         if not missing:
-            self.found = self._as_hit()
+            self.found = self._whole.as_hit(_NOT_JOINED, False, 0)  # until `_complete_hit`
         elif len(missing) < len(self._order):
-            inputs = [self._singles[key]["input"] for key in missing]
-            self.request = with_inputs(self._original, inputs)
-            self.is_reduced, self.is_partial = True, bool(self._items)
+            self.request = with_inputs(self._original, [self._inputs[key] for key in missing])
+            self.is_reduced, self.is_partial = True, bool(items)
             self.found = self._whole.as_answered(None, None, self._usage())
 
     def _usage(self) -> Any:
-        return vectors.total([item.usage for item in self._items.values()])
+        return usage.total([item[0] for item in self._items.values()]) if self._items else None
 
-    def _body(self) -> bytes:
-        return vectors.join([self._items[key] for key in self._order], self._usage())
+    async def _body(self) -> bytes:
+        items, total = list(map(self._items.__getitem__, self._order)), dumps(self._usage())
+        size = len(items) * vectors.size_of(items[0])
+        return await self.runner.copy(size, lambda: join(items, total))
 
-    def _as_hit(self) -> Lookup:
-        hits, now = list(self._lookups.values()), self.service.store.entries.now()
-        body = (len(self._order) == 1 and hits[0].body) or self._body()
-        age = max(hit.age or 0 for hit in hits)
-        deadline = min(hit.entry.deadline for hit in hits if hit.entry)
-        entry = Entry(self._key, body, now - age, deadline, self._whole.started)
-        found = self._whole.as_hit(entry, any(hit.tier == "redis" for hit in hits), now)
-        found.parts = list(self._lookups)
-        return found
+    async def _complete_hit(self) -> None:
+        if self._missing:
+            return  # it was stored whole
+        hits: list[Any] = list(self._lookups.values())
+        body = hits[0].body if len(self._order) == 1 else await self._body()
+        entries, now = [hit.entry for hit in hits], self.service.store.entries.now()
+        created = min([entry.created for entry in entries])
+        deadline = min([entry.deadline for entry in entries])
+        entry = Entry(self._key, body, created, deadline, self._whole.started)
+        is_read = self.service.store.tier is not None and any(h.tier != "memory" for h in hits)
+        self.found = self._whole.as_hit(entry, is_read, now)
+        self.found.parts = list(self._lookups)
 
     # Before the call
 
     def _misses(self) -> list[Lookup]:
-        return [self._whole, *(found for found in self._lookups.values() if not found.hit)]
+        return [self._whole, *[found for found in self._lookups.values() if not found.hit]]
 
     def _update(self, lookups: list[Lookup]) -> None:
         whole, *singles = lookups
@@ -94,40 +103,42 @@ class Batch(Exchange):
             self._reduce()
 
     def _count(self) -> None:
+        count = self.service.engine.count
         for found in self._lookups.values():
-            self.service.engine.count(found)
+            count(found)
 
     # After the call
 
     def ask_for_all(self) -> None:
         self.request, self.found, self._items = self._original, self._whole, {}
+        self._missing = list(self._lookups)
         self.is_reduced = self.is_partial = self.may_store = False
 
     async def finish(self, response: object, ttl: float | None = None) -> bool:
-        missing, cached_usage = self._missing(), self._usage()
-        body = body_of(response)
-        items = vectors.split(body or b"", [len(self._singles[key]["input"]) for key in missing])
+        missing, cached_usage, body = self._missing, self._usage(), body_of(response)
+        items = split(body or b"", [len(self._inputs[key]) for key in missing])
         if items is None:
             if self.is_reduced and not vectors.is_error(body):
                 self.ask_for_all()  # it may have vectors, but not one to each input
                 return False
             # An answer of another shape may be kept whole, but not one that is short of vectors.
-            self.may_store &= not self.is_reduced and vectors.count(body) in (
-                None,
-                len(self._order),
-            )
+            is_whole = vectors.count(body) in (None, len(self._order))
+            self.may_store &= is_whole and not self.is_reduced
             self.found = self._whole
             return await super().finish(response, ttl)
-        answers = []
-        for key, item in zip(missing, items, strict=True):
-            self._items[key] = item
-            single = response if len(items) == 1 else vectors.join([item], item.usage)
-            if entry := self._entry(self._lookups[key], self._singles[key], single, ttl):
-                answers.append((self._lookups[key], entry))
+        self._items.update(zip(missing, items, strict=True))
+        answers, request = [], dict(self._shared)
+        for number, (key, item) in enumerate(zip(missing, items, strict=True), 1):
+            found, request["input"] = self._lookups[key], self._inputs[key]
+            single = response if len(items) == 1 else join((item,), item[0])
+            if entry := self._entry(found, request, single, ttl):
+                answers.append((found, entry))
+            if number % _INPUTS_AT_A_TIME == 0 and number < len(items):
+                await self.runner.pause()
         # A copy that was stored whole must not outrank the new items.
         await self._write(answers, [self._key] if self._whole.replaces else [])
         if self.is_reduced:  # the response has other inputs' vectors at the caller's positions
-            body, response = self._body(), None
+            body, response = await self._body(), None
         self.found = self._whole.as_answered(body, response, cached_usage)
         self.found.replaces, self.found.parts = True, list(self._lookups)
         return True

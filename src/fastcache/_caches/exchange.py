@@ -60,7 +60,7 @@ class Exchange:
         self.found = found  # the outcome so far
         self.request = request  # what to send upstream
         self.refresh, self._max_age = refresh, max_age
-        self._key = found.key or ""
+        self._key, self._first_look = found.key or "", found.started
         self._vary = self._stored_vary = vary
 
     async def run(
@@ -86,6 +86,7 @@ class Exchange:
                 self.release()
             if is_hit := self.found.hit:
                 self.release()
+                await self._complete_hit()
             if approve and (is_hit or self.is_partial) and not await approve(self.found):
                 self.is_withdrawn = True
                 return False
@@ -151,7 +152,8 @@ class Exchange:
             return landed, flight.deadline
         self._flight = flight
         # The last leader may have landed since this request looked.
-        if not self._recall() and tier and tier.calls.endings.get(key) != endings:
+        is_hit = self.service.flights.last_landing >= self._first_look and self._recall()
+        if not is_hit and tier and tier.calls.endings.get(key) != endings:
             await self._read(CALL)
         return None
 
@@ -173,6 +175,9 @@ class Exchange:
         self._may_be_marked = not lookups[0].hit
         self._update(lookups)
         return is_called_for
+
+    async def _complete_hit(self) -> None:
+        """Give a hit its body, if that has to be put together."""
 
     def _count(self) -> None:
         self.service.engine.count(self.found)

@@ -23,6 +23,7 @@ class Flights(ForkAware):
         self.timeout = min(timeout, threading.TIMEOUT_MAX / 2)
         self.by_key: dict[str, Flight] = {}
         self.coalesced = 0
+        self.last_landing = 0.0  # by perf_counter()
 
     def after_fork(self) -> None:
         self.by_key = {}
@@ -43,6 +44,7 @@ class Flights(ForkAware):
         with self.lock:
             if self.by_key.get(flight.key) is flight:
                 del self.by_key[flight.key]
+            self.last_landing = time.perf_counter()
         if flight.landed:
             flight.landed.set_result(ran_its_course)
 

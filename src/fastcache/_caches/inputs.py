@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._apis.api import Json
 from .._base.codec import dumps, loads
@@ -15,12 +15,17 @@ _INDEPENDENT = frozenset(("model", "encoding_format", "dimensions", "user"))
 _MAX_INPUTS = 2048
 
 
-def single_requests(request: Any, stripped: Collection[str]) -> list[Json]:
-    """A request for each input of a valid batch, or none if it must be cached whole."""
+class Inputs(NamedTuple):
+    shared: Json  # with one of `each` as its input, this is the request for that input alone
+    each: list[Any]
+
+
+def inputs_of(request: Any, stripped: Collection[str]) -> Inputs | None:
+    """Those of a valid batch, or None if it must be cached whole."""
     try:
         fields = _fields(request).items()
     except (ValueError, RecursionError):  # an integer too long for json, or too deep a stack
-        return []
+        return None
     shared = {name: plain(v) for name, v in fields if name not in stripped and not is_absent(v)}
     inputs = shared.pop("input", None)
     if (
@@ -28,16 +33,17 @@ def single_requests(request: Any, stripped: Collection[str]) -> list[Json]:
         or len(inputs) > _MAX_INPUTS
         or not _can_reduce(request)
     ):
-        return []
-    inputs = list(map(plain, inputs))
+        return None
     for name, value in shared.items():  # each is hashed again for every input
         is_short = isinstance(value, int | float) or (isinstance(value, str) and len(value) <= 1024)
         if value is not None and not (name in _INDEPENDENT and is_short):
-            return []
-    are_texts = all(isinstance(each, str) and each for each in inputs)
-    if are_texts or all(map(_is_tokens, inputs)):
-        return [{**shared, "input": each} for each in inputs]
-    return []
+            return None
+    each = list(inputs)
+    if not (are_texts := set(map(type, each)) == {str}):
+        each = list(map(plain, each))
+        are_texts = all(isinstance(text, str) for text in each)
+    is_valid = each and all(each if are_texts else map(_is_tokens, each))
+    return Inputs(shared, each) if is_valid else None
 
 
 def _fields(request: Any) -> Any:

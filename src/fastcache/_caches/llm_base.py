@@ -16,7 +16,7 @@ from .._storage.tags import filter_for
 from .batch import exchange_for
 from .config import CacheConfig
 from .exchange import Exchange
-from .inputs import single_requests
+from .inputs import inputs_of
 from .service import Service
 
 
@@ -143,8 +143,8 @@ class BaseLLMCache:
         self, runner: Runner, kind: Kind, request: object, scope: Scope, vary: object
     ) -> bool:
         keys = [self._engine.key_of(kind, request, scope, vary)]
-        if kind == "embed":
-            singles = single_requests(request, self._service.stripped)
+        if kind == "embed" and (inputs := inputs_of(request, self._service.stripped)):
+            singles = [inputs.shared | {"input": each} for each in inputs.each]
             keys += [self._engine.key_of(kind, single, scope, vary) for single in singles]
         return await self._store.erase(runner, keys) > 0
 

@@ -79,14 +79,18 @@ class Service:
         self, runner: Runner, answers: Sequence[tuple[Lookup, Entry]], outdated: Sequence[str] = ()
     ) -> int:
         """Store each lookup's entry, and remove the `outdated` keys. Return how many were stored."""
-        writes = [Write(key, None, replaces=True) for key in outdated]
-        for found, entry in answers:
-            token = found.token if entry.key == found.key else None
-            writes.append(Write(entry.key, entry, token, found.replaces))
-            found.replaces = True  # as a further store would
-        stored = 0
+        store, stored = self.store, 0
+        writes = [Write(key, None, replaces=True) for key in outdated] if outdated else []
         try:
-            stored = await self.store.write(runner, writes)
+            for found, entry in answers:
+                if store.tier or found.replaces or writes:
+                    token = found.token if entry.key == found.key else None
+                    writes.append(Write(entry.key, entry, token, found.replaces))
+                else:
+                    stored += store.entries.put(entry)
+                found.replaces = True  # as a further store would
+            if writes:
+                stored += await store.write(runner, writes)
         finally:
             self.engine.count_writes(stored, len(answers))
         return stored

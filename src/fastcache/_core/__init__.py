@@ -10,7 +10,7 @@ def _use_compiled() -> bool:
     if os.environ.get("FASTCACHE_PURE", "0") not in ("", "0"):
         return False
     try:
-        for module in ("json.canonical", "map.memory", "llm.engine", "llm.recorder"):
+        for module in ("json.canonical", "map.memory", "llm.engine", "llm.recorder", "llm.vectors"):
             importlib.import_module(f"fastcache._core.compiled.{module}")
     except ImportError as error:
         logging.getLogger("fastcache").warning(
@@ -25,6 +25,7 @@ def _use_compiled() -> bool:
 COMPILED = _use_compiled()
 
 if TYPE_CHECKING or not COMPILED:
+    from .._apis.vectors import join, split
     from .pure.canonical import canonical_json, canonicalize
     from .pure.engine import Engine
     from .pure.entries import Entry, EntryMap
@@ -40,6 +41,7 @@ else:
     from .compiled.llm.keys import request_key
     from .compiled.llm.lookup import Lookup
     from .compiled.llm.recorder import Recorder, Tap
+    from .compiled.llm.vectors import join, split
     from .compiled.map.memory import MemoryCache
 
 __all__ = [
@@ -54,5 +56,7 @@ __all__ = [
     "Tap",
     "canonical_json",
     "canonicalize",
+    "join",
     "request_key",
+    "split",
 ]

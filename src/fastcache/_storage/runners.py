@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 R = TypeVar("R")
 
+_LONG_COPY = 8 * 1024 * 1024  # bytes, that take milliseconds
+
 
 class Signal(Future[R]):
     """A result that threads and event loops can all wait for, and none can cancel."""
@@ -41,9 +43,19 @@ class Runner:
         """Do work that may block. It is finished even if its caller is cancelled."""
         return work()
 
+    async def copy(self, size: int, work: Callable[[], R]) -> R:
+        """Do work that goes through this many bytes, and lets other threads run if they are many."""
+        return work() if size < _LONG_COPY else await self.offload(work)
+
+    async def pause(self) -> None:
+        """Give other tasks a turn."""
+
 
 class AsyncRunner(Runner):
     is_async = True
+
+    async def pause(self) -> None:
+        await asyncio.sleep(0)
 
     async def wait(self, signal: Signal[Any], seconds: float | None) -> bool:
         if not signal.done():

@@ -14,6 +14,7 @@ Decoder = Callable[[list[bytes], bytes], Iterable[bytes]]  # of chunks, given th
 
 _SPARE_BYTES = 32 * 1024  # asked for beyond the need, so that most events of a stream take no lock
 _PLAIN_CHUNK = 1 << 20
+_DECODING_COST = 32  # bytes that can be copied in the time that one takes to decode
 _STREAMED = b"text/event-stream", b"application/x-ndjson"
 
 
@@ -103,7 +104,7 @@ class Recording:
         """Store what may be stored. Return the whole answer, or None if there is none."""
         exchange = self._exchange
         try:
-            body = self._plain_body(self.recorder.close(), last) if self.is_open else None
+            body = await self._whole_body(last) if self.is_open else None
             if body is not None and len(body) <= MAX_BYTES and await exchange.finish(body):
                 return exchange.found.body
         except Exception as error:
@@ -113,11 +114,18 @@ class Recording:
         exchange.ask_for_all()
         return None
 
-    def _plain_body(self, chunks: list[bytes], last: bytes) -> bytes | None:
+    async def _whole_body(self, last: bytes) -> bytes | None:
+        chunks, size = self.recorder.close(), self.recorder.size + len(last)
         if last:
             chunks.append(last)
-        if self._coding in (b"", b"identity"):
-            return b"".join(chunks)
+        if self._coding not in (b"", b"identity"):
+            runner = self._exchange.runner
+            return await runner.copy(_DECODING_COST * size, lambda: self._decoded(chunks))
+        if len(chunks) == 1:
+            return chunks[0]
+        return await self._exchange.runner.copy(size, lambda: b"".join(chunks))
+
+    def _decoded(self, chunks: list[bytes]) -> bytes | None:
         plain, share = Recorder(), _Share()
         try:
             fits = all(share.add(plain, chunk) for chunk in self._decode(chunks, self._coding))
