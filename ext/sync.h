@@ -1,4 +1,4 @@
-/* Locks, relaxed accesses and clocks.
+/* Locks, relaxed accesses, clocks and pages.
  *
  * No Python code runs under these locks, so with a GIL they compile to nothing. Without one they
  * spin. A waiting thread stays attached to the interpreter, so a stop-the-world pause (garbage
@@ -89,6 +89,17 @@ static inline void *fc_swap(void **slot, void *value) {
     *slot = value;
     return old;
 }
+#endif
+
+/* Faulting in a huge new buffer page by page takes longer than filling it. */
+#ifdef __linux__
+#include <sys/mman.h>
+static inline void fc_expect_to_fill(char *start, size_t size) {
+    const size_t page = 1 << 21, skipped = -(uintptr_t)start % page;
+    if (size >= 8 * page) madvise(start + skipped, (size - skipped) / page * page, MADV_HUGEPAGE);
+}
+#else
+#define fc_expect_to_fill(start, size) ((void)0)
 #endif
 
 /* fc_now is time.perf_counter(). fc_coarse_now is cheaper, and behind by at most FC_COARSE_LAG. */

@@ -21,3 +21,4 @@ cdef extern from "sync.h" nogil:
     void* fc_swap(void** slot, void* value)
     double fc_now()
     double fc_coarse_now()
+    void fc_expect_to_fill(char* start, size_t size)

@@ -1,15 +1,18 @@
 """`json()` of a stream, beside what the SDKs' own accumulators make of it."""
 
 import json
+import random
 
 import anthropic
 import httpx2
 import openai
 import pytest
 from provider import events
-from support import chat, encode, exchanges, put
+from support import chat, compiled_only, encode, exchanges, put
+from twins import Twins, outcome
 
 from fastcache import LLMCache
+from fastcache._apis import assembly
 
 
 def assembled(kind, body):
@@ -160,3 +163,148 @@ def test_a_stream_that_is_not_stored_still_has_its_answer():
         assert not put(
             LLMCache(cache_streams=True), chat(stream=True, store=False), body, kind=kind
         )
+
+
+def recorded_streams():
+    every = exchanges() + exchanges("providers")
+    return [each for each in every if each["response"].startswith(("data:", "event:", ":"))]
+
+
+twins = Twins(cache_streams=True)
+
+
+def both_cores(kind, body):
+    """Assert that they agree, and return whether it is stored."""
+    request = chat(stream=True, store=False)
+    ours, theirs = (
+        json.dumps(outcome(each.probe(kind, request, "a").assemble, body, False), sort_keys=True)
+        for each in twins.engines
+    )
+    assert ours == theirs, body
+    return twins.agree(kind, request, body)[-1] is not None
+
+
+@compiled_only
+def test_the_compiled_core_reads_the_recorded_streams_by_itself(monkeypatch):
+    stored = [e for e in recorded_streams() if both_cores(e["kind"], e["response"].encode())]
+    monkeypatch.setattr(assembly, "assemble", None)
+    for each in stored:
+        cache, request = LLMCache(cache_streams=True), chat(stream=True, store=False)
+        assert put(cache, request, each["response"], kind=each["kind"]), each["line"]
+    assert len(stored) > 250
+
+
+ODD = [
+    None,
+    True,
+    False,
+    0,
+    1,
+    2,
+    -1,
+    1.0,
+    0.0,
+    1e300,
+    "",
+    "a",
+    "stop",
+    "text",
+    [],
+    {},
+    [1],
+    {"a": 1},
+]
+
+
+def scrambled(rng, value, rate):
+    if rng.random() < rate:
+        return rng.choice([*ODD, [value]])
+    if isinstance(value, dict):
+        return {k: scrambled(rng, v, rate) for k, v in value.items() if rng.random() > rate}
+    return [scrambled(rng, v, rate) for v in value] if isinstance(value, list) else value
+
+
+def random_chunk(rng):
+    text = rng.choice(["", "a", "\n", '{"a"', ":1}", "é"])
+    function = {"name": rng.choice([None, "f", "f", "g"]), "arguments": text}
+    call = {"index": rng.choice([0, 1, None]), "id": rng.choice([None, None, "c", "d"])}
+    part = {"type": "text", "text": text}
+    delta = rng.choice(
+        [
+            *[{"content": text, "role": "assistant"}] * 3,
+            {"content": [rng.choice([part, {"type": "thinking", "thinking": [part]}])]},
+            {"tool_calls": [call | {"type": "function", "function": function}]},
+            {"annotations": [{"type": "x"}], "audio": {"data": text}},
+        ]
+    )
+    reason = rng.choice([None, None, "stop", "stop", "length", "content_filter"])
+    choice = {"index": rng.choice([0, 0, 0, 1, 2]), "delta": delta, "finish_reason": reason}
+    return {"id": text, "choices": [choice], "usage": {"total_tokens": rng.randrange(3)}}
+
+
+def random_block_event(rng):
+    text, index = rng.choice(["", "a", "{}", '{"a"', ":1}"]), rng.choice([0, 0, 0, 1, 3])
+    name = rng.choice(["text", "text", "partial_json", "signature", "citation"])
+    block = {
+        "type": rng.choice(["text", "tool_use"]),
+        "text": "",
+        "input": {},
+        "to": {"model": text},
+    }
+    return rng.choice(
+        [
+            *[{"type": "content_block_start", "index": index, "content_block": block}] * 2,
+            *[{"type": "content_block_delta", "index": 0, "delta": {"type": "x", name: text}}] * 3,
+            {"type": "content_block_stop", "index": index, "incomplete": rng.random() < 0.2},
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"a": index}},
+            {"type": "message_start", "message": {"usage": {"input_tokens": 1, "a": 5}}},
+        ]
+    )
+
+
+def random_response_event(rng):
+    item = {"type": "message", "content": [{"text": rng.choice(["", "a"])}]}
+    response = {"status": "completed", "output": rng.choice([[], [item]]), "error": None}
+    return rng.choice(
+        [
+            {"type": "response.output_item.done", "item": item},
+            *[{"type": "response.completed", "response": response}] * 2,
+            {"type": "response.failed", "response": response | {"error": {"code": "x"}}},
+        ]
+    )
+
+
+@compiled_only
+@pytest.mark.parametrize(
+    ("kind", "make", "end"),
+    [
+        ("chat", random_chunk, b"data: [DONE]\n\n"),
+        ("messages", random_block_event, sse({"type": "message_stop"})),
+        ("responses", random_response_event, b""),
+    ],
+)
+def test_both_cores_agree_on_events_of_any_shape(kind, make, end):
+    rng, stored = random.Random(1), 0
+    for _ in range(3000):
+        rate = rng.choice([0, 0.01, 0.05])
+        body = sse(*(scrambled(rng, make(rng), rate) for _ in range(rng.randrange(1, 9))))
+        stored += both_cores(kind, body + end)
+    assert stored > 50
+
+
+@pytest.mark.parametrize(
+    ("members", "stored"),
+    [
+        (b'"error": {"a": 1}, "error": null', True),  # as every SDK reads it
+        (b'"error": null, "error": {"a": 1}', False),
+        (b'"e\\u0072ror": 1', False),
+        (b'"x": "\\ud83d"', True),
+        (b'"x": NaN', False),
+        (b'"x": 1e999', False),
+        (b'"error": 1e-999', True),
+        (b",".join(b'"m%d": 1' % n for n in range(2000)), True),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_events_that_are_not_plain_json(members, stored):
+    assert both_cores("chat", b"data: {%b}\n\n" % members + b"".join(events("a"))) is stored

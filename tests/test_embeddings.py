@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 import json
 
@@ -8,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from provider import embeddings, vector
-from support import encode, eventually, exchanges
+from support import encode, eventually, exchanges, put
 
-from fastcache import LLMCache
+from fastcache import AsyncLLMCache, LLMCache
 from fastcache._apis.usage import share
 
 
@@ -241,3 +242,39 @@ def test_storing_over_a_batch_replaces_it_where_its_items_are_held(server):
         one.flush()
         eventually(lambda: other.stats()["entries"] == 0)
         assert Embedder(other)(["a", "b"]).json() == new
+
+
+@pytest.mark.parametrize("separator", [b",", b",\n        ", b" ,\t"])
+@pytest.mark.parametrize(
+    ("odd", "stored"),
+    [
+        *[(good, True) for good in (b"0", b"-1.5E+10", b"1e-05", b"9" * 80)],
+        *[(bad, False) for bad in b'null NaN 01 1. .5 - 1e 1.2.3 1-1 +1 1e1e1 [1] "a"'.split()],
+        (b"", False),
+        (b"1 1", False),
+    ],
+)
+def test_every_number_of_a_vector_is_checked(cache, separator, odd, stored):
+    for place in range(0, 60, 3):
+        numbers = [b"-0.01234"] * 60
+        numbers[place] = odd
+        body = b'{"data":[{"embedding":[%b]}]}' % separator.join(numbers)
+        assert put(cache, {"input": str(place)}, body, kind="embed") is stored
+
+
+@pytest.mark.anyio
+async def test_a_large_batch_lets_other_tasks_run():
+    cache, turns, request = AsyncLLMCache(), [], {"input": list(map(str, range(2048)))}
+    body = encode({"data": [{"embedding": f"{n:A>8000}"} for n in range(2048)]})
+
+    async def count_turns():
+        while True:
+            turns.append(await asyncio.sleep(0))
+
+    counter = asyncio.create_task(count_turns())
+    for status in ("miss", "hit"):
+        turns.clear()
+        found = await cache.fetch("embed", request, lambda _: body, scope="a")
+        assert (found.status, bool(turns)) == (status, True)
+    counter.cancel()
+    assert vectors(found) == [f"{n:A>8000}" for n in range(2048)]

@@ -71,3 +71,10 @@ def test_they_can_be_replaced_invalidated_and_cleared(cache):
     assert cache.store(cache.lookup("chat", chat(), scope="plain"), answer("new"))
     assert cache.lookup("chat", chat(), scope="plain").body == answer("new")
     assert (cache.invalidate("chat", chat(), scope=Caller("k")), cache.clear()) == (True, 10)
+
+
+def test_a_compressed_stream_opens(server):
+    stored = json.loads((ROOT / "tests" / "stored" / "envelope-2-lz4.json").read_text())
+    server.admin.mset({name: base64.b64decode(value) for name, value in stored.items()})
+    with LLMCache(redis=server.url, redis_timeout=5, cache_streams=True) as cache:
+        assert cache.lookup("chat", chat(stream=True), scope="a").body == b"".join(events(*"abc"))

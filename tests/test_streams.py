@@ -9,6 +9,9 @@ from provider import events
 from support import answer, chat, encode, exchanges, put, status
 
 from fastcache import LLMCache
+from fastcache._base.compression import compress, restore
+from fastcache._core import Entry
+from fastcache._storage.redis.envelope import Namespace, seal
 from fastcache.integrations.httpx2 import CacheTransport
 
 STREAM = chat(stream=True)
@@ -119,3 +122,45 @@ def test_accept_sees_a_streams_tool_calls_whole():
     assert not put(LLMCache(cache_streams=True, accept=seen.append), STREAM, body)
     function = seen[0]["choices"][0]["message"]["tool_calls"][0]["function"]
     assert json.loads(function["arguments"]) == {"a": 1}
+
+
+LONG = b"".join(events(*map(str, range(2000))))
+
+
+def test_a_stream_takes_a_fraction_of_its_size_in_both_tiers(server):
+    with LLMCache(redis=server.url, redis_timeout=5, cache_streams=True) as one:
+        assert one.fetch("chat", STREAM, lambda _: LONG, scope="a").body == LONG
+        assert one.flush()
+    with LLMCache(redis=server.url, redis_timeout=5, cache_streams=True) as other:
+        hits = [other.lookup("chat", STREAM, scope="a") for _ in "12"]
+        assert [(hit.tier, hit.body) for hit in hits] == [("redis", LONG), ("memory", LONG)]
+        assert other.stats()["bytes"] < len(LONG) / 6
+    assert server.admin.strlen(*server.names(1)) < len(LONG) / 6
+
+
+def claiming(size, data):
+    return size.to_bytes(4, "little") + data[4:]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        compress(LONG)[:-1],
+        claiming(len(LONG) - 1, compress(LONG)),
+        claiming(len(LONG) + 1, compress(LONG)),
+        claiming(2**26, compress(WHOLE)),
+        claiming(2**32 - 1, compress(LONG)),
+        compress(bytes(2**26 + 1)),
+    ],
+    ids=len,
+)
+def test_a_body_that_does_not_restore_to_its_size_is_a_miss(server, data):
+    with pytest.raises(ValueError, match="damaged"):
+        restore(data)
+    with LLMCache(redis=server.url, redis_timeout=5, cache_streams=True, mode="redis") as cache:
+        names = Namespace("fastcache")
+        name = names.name(key := cache.lookup("chat", STREAM, scope="a").key)
+        entry = Entry(key, data, 0, 1000, 0, is_compressed=True)
+        server.admin.set(name, seal(names.owners([name])[0], entry, 0, bytes(8))[0])
+        assert status(cache, STREAM) == "miss"

@@ -58,7 +58,9 @@ cdef uint8_t* read_padded(Buffer* tape, uint8_t* out, uint8_t* text, size_t size
     return read_text(tape, out, text, text + size, PADDING, False)
 
 
-cdef uint8_t* read_text(Buffer* tape, uint8_t* out, Text at, Text end, size_t padding, bint skims) except NULL:
+cdef uint8_t* read_text(
+    Buffer* tape, uint8_t* out, Text at, Text end, size_t padding, bint skims
+) except NULL:
     cdef Parser r = Parser(at, at, end + padding)
     cdef uint32_t opened[MAX_DEPTH]  # where the open containers start on the tape
     cdef uint8_t closer = 0  # of the innermost one

@@ -175,7 +175,7 @@ cdef inline Lookup probe(
                 plan.hash = hash(plan.key)
             found = find(self, plan, seen.now, oldest, refresh)
             if found.entry is not None and plan.tape is None:
-                self.memo.remember(work, &seen, text, plan, found.entry)
+                self.memo.remember(work, &seen, vary, text, plan, found.entry)
     except Exception as error:  # a Mapping's or a model's own code may raise anything
         plan = new_plan(api, <str>scope)
         reason, plan.detail = explain(error)

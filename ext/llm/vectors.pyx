@@ -12,8 +12,9 @@ from ..json.events cimport check_plain
 from ..json.numbers cimport put_integer
 from ..json.parser cimport read_padded
 from ..json.serializer cimport AS_WRITTEN, write
-from ..json.tape cimport ARRAY, DECIMAL, HEADER, NONE, OBJECT, SMALL, Node, end_of, size_of, tag_of, unit_at
+from ..json.tape cimport ARRAY, DECIMAL, HEADER, NONE, SMALL, Node, end_of, tag_of, unit_at
 from ..json.workspace cimport Workspace, borrow, give_back, reserve
+from ..sync cimport fc_expect_to_fill
 from .matcher cimport member
 
 from fastcache._apis import vectors
@@ -124,7 +125,9 @@ cdef bytes text_of(Workspace work, Node node):
     return work.text.start[:end - work.text.start]
 
 
-cdef bytes frame(Workspace work, Node node, const char* first, int first_gap, const char* second, int second_gap):
+cdef bytes frame(
+    Workspace work, Node node, const char* first, int first_gap, const char* second, int second_gap
+):
     """An object's text, with a gap for the value of each of two members. The second may be absent."""
     cdef Node value, name = node + HEADER, one = member(node, first), other = member(node, second)
     cdef uint8_t* out = work.text.start
@@ -188,7 +191,7 @@ def join(items, bytes usage not None):
         give_back(work)
 
 
-cdef uint8_t* write_item(Workspace work, uint8_t* out, tuple item, Py_ssize_t index, Splice* splice) except NULL:
+cdef uint8_t* write_item(Workspace work, uint8_t* out, tuple item, size_t index, Splice* splice) except NULL:
     cdef bytes fields, body
     cdef size_t start, end
     cdef uint8_t c
@@ -216,6 +219,7 @@ cdef bytes spliced(Text text, size_t size, Splice* splices, Py_ssize_t count):
         copy_all(out, text, size, splices, count)
     else:
         with nogil:
+            fc_expect_to_fill(out, total)
             copy_all(out, text, size, splices, count)
     return whole
 

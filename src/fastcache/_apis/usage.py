@@ -23,7 +23,7 @@ def _share(usage: Any, bounds: list[int]) -> list[bytes]:
     if type(usage) is int:
         cuts, text_of = [usage * bound // whole for bound in bounds], b"%d".__mod__
     else:
-        cuts, text_of = [usage * (bound / whole) for bound in bounds], dumps  # type: ignore[assignment]
+        cuts, text_of = [usage * (bound / whole) for bound in bounds], dumps
     return list(map(text_of, map(operator.sub, cuts[1:], cuts)))
 
 

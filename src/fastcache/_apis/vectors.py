@@ -50,9 +50,8 @@ def split(body: bytes, weights: list[int]) -> list[Item] | None:
         else:
             outer = _frame(answer, data=_DATA)[:-1] + _NO_USAGE + b"}"
         frames = [_frame(by_index[i], index=_INDEX, embedding=_GAP) for i in order]
-        return [
-            (shares[i], outer, frames[i], body, *spans[by_index[i]["embedding"]]) for i in order
-        ]
+        places = enumerate(spans[by_index[i]["embedding"]] for i in order)
+        return [(shares[i], outer, frames[i], body, start, end) for i, (start, end) in places]
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
 

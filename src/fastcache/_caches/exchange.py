@@ -36,16 +36,6 @@ def report(what: str, error: BaseException) -> None:
 
 
 class Exchange:
-    is_reduced = False  # whether `request` is less than the caller asked for
-    is_partial = False  # whether the cache supplies a part of the answer
-    may_store = True
-    is_withdrawn = False  # its caller no longer wants it, so its end says nothing of the provider
-    has_failed = False  # a fault in the cache itself
-    _deadline = math.inf
-    _flight: Flight | None = None
-    _has_begun_call = False  # in the second tier
-    _may_be_marked = True  # there, until an entry is known to take the mark's place
-
     def __init__(
         self,
         service: Service,
@@ -62,6 +52,15 @@ class Exchange:
         self.refresh, self._max_age = refresh, max_age
         self._key, self._first_look = found.key or "", found.started
         self._vary = self._stored_vary = vary
+        self.is_reduced = False  # whether `request` is less than the caller asked for
+        self.is_partial = False  # whether the cache supplies a part of the answer
+        self.may_store = True
+        self.is_withdrawn = False  # its caller has left, so its end says nothing of the provider
+        self.has_failed = False  # a fault in the cache itself
+        self._deadline = math.inf
+        self._flight: Flight | None = None
+        self._has_begun_call = False  # in the second tier
+        self._may_be_marked = True  # there, until an entry is known to take the mark's place
 
     async def run(
         self,
@@ -127,7 +126,7 @@ class Exchange:
         if tier:
             self._has_begun_call = True
             tier.calls.begin(self._key)
-        until = time.monotonic() + min(flights.timeout, max_wait or math.inf)
+        until = time.monotonic() + (min(flights.timeout, max_wait) if max_wait else flights.timeout)
         calls, has_waited = 0, False
         while call := await self._call_to_wait_for(calls < _CALLS_WAITED_FOR):
             (ended, deadline), has_waited = call, True
@@ -232,7 +231,5 @@ class Exchange:
     ) -> int:
         try:
             return await self.service.write(self.runner, answers, outdated)
-        except (
-            RedisUnavailable
-        ):  # it is logged and counted, and the caller has paid for this answer
+        except RedisUnavailable:  # it is logged and counted, and the caller has paid for the answer
             return 0

@@ -29,11 +29,12 @@ class Forward:
         self._learned, self._vary = learned, vary
         self._path, self._sent = asgi["path"], asgi["headers"]  # the app may edit its scope
 
-    async def __call__(self, exchange: Exchange) -> bool:
+    async def call_app(self, exchange: Exchange) -> bool:
         """Call the app once. Return whether the client has been answered."""
         self._exchange, self._is_answered, self._is_merged = exchange, True, False
         self._recording: Recording | None = None
         self._held: list[Message] = []
+        self._request: bytes | None = exchange.request  # until the app has read it
         asgi, headers = self._asgi, self._sent
         if exchange.is_reduced:
             asgi, headers = dict(asgi), with_body(headers, exchange.request)
@@ -41,8 +42,7 @@ class Forward:
             asgi["headers"] = [_only_gzip(h) if h[0] == b"accept-encoding" else h for h in headers]
         self._tap = tap = Tap(self._send, self._relay) if exchange.found.stream else None
         try:
-            receive = io.with_request(exchange.request, self._listen)
-            await self._app(asgi, receive, tap or self._relay)
+            await self._app(asgi, self._listen, tap or self._relay)
         finally:  # a client may hang up as soon as it has a stream's last event
             self._tap = None  # it refers to this object
             if (recording := self._recording) and recording.is_open:
@@ -52,6 +52,9 @@ class Forward:
         return self._is_answered
 
     async def _listen(self) -> Message:
+        if (request := self._request) is not None:
+            self._request = None
+            return {"type": "http.request", "body": request, "more_body": False}
         message = await self._receive()
         self._exchange.is_withdrawn |= message["type"] == "http.disconnect"
         return message
@@ -59,10 +62,11 @@ class Forward:
     async def _relay(self, message: Message) -> None:
         recording, kind = self._recording, message["type"]
         if kind == "http.response.start":
-            return await self._start(message)
+            return await self._send_held() if self._start(message) else None
         if recording is None or not (recording.is_open or recording.must_merge):
             return None if self._is_merged else await self._send(message)
-        is_last, body = not message.get("more_body"), bytes(message.get("body", b""))
+        is_last, body = not message.get("more_body"), message.get("body", b"")
+        body = body if type(body) is bytes else bytes(body)
         if kind != "http.response.body":  # such as a file to send
             recording.abandon()
         if is_last:
@@ -87,10 +91,12 @@ class Forward:
         if is_padding:
             await self._send_held()
 
-    async def _start(self, message: Message) -> None:
+    def _start(self, message: Message) -> bool:
+        """Return whether the response goes out as it comes."""
         exchange, status = self._exchange, message["status"]
-        self._headers = [*message.get("headers", ()), forward_status(exchange)]
+        self._headers = list(message.get("headers", ()))
         headers, self._has_begun = fields(self._headers), False
+        self._headers.append(forward_status(exchange))
         if status == 200 and b"vary" in headers and (names := varies_on(headers)):
             if self._learned.learn(self._path, names):
                 exchange.store_under(self._learned.add_to(self._vary, self._path, self._sent))
@@ -98,10 +104,10 @@ class Forward:
                 exchange.may_store = False
         self._recording = recording = Recording(exchange, status, headers, inflate)
         self._held.append({**message, "headers": self._headers})
-        if not recording.must_merge and (exchange.found.stream or not recording.is_open):
-            if self._tap:
-                self._tap.recorder = recording.recorder
-            await self._send_held()
+        flows = not recording.must_merge and (exchange.found.stream or not recording.is_open)
+        if flows and self._tap:
+            self._tap.recorder = recording.recorder
+        return flows
 
     async def _send_held(self) -> None:
         held, self._held = self._held, []

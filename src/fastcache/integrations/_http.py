@@ -73,8 +73,11 @@ def bypass_status(reason: str) -> Header:
 def forward_status(exchange: Exchange) -> Header:
     if exchange.found.reason or exchange.has_failed:
         return bypass_status(exchange.found.reason or "error")
-    why = b"request" if exchange.refresh else b"partial" if exchange.is_partial else b"miss"
-    return b"cache-status", b"fastcache; fwd=" + why
+    if exchange.refresh:
+        return b"cache-status", b"fastcache; fwd=request"
+    if exchange.is_partial:
+        return b"cache-status", b"fastcache; fwd=partial"
+    return b"cache-status", b"fastcache; fwd=miss"
 
 
 def with_body(headers: Iterable[Header], body: bytes) -> list[Header]:

@@ -12,7 +12,8 @@ from ._freshness import Fields, lifetime
 
 Decoder = Callable[[list[bytes], bytes], Iterable[bytes]]  # of chunks, given their coding
 
-_SPARE_BYTES = 32 * 1024  # asked for beyond the need, so that most events of a stream take no lock
+_FREE_BYTES = 8 * 1024  # that each may hold outside the budget, so that most answers take no lock
+_SPARE_BYTES = 32 * 1024  # asked for beyond the need
 _PLAIN_CHUNK = 1 << 20
 _DECODING_COST = 32  # bytes that can be copied in the time that one takes to decode
 _STREAMED = b"text/event-stream", b"application/x-ndjson"
@@ -72,10 +73,10 @@ def inflate(chunks: list[bytes], coding: bytes) -> Iterator[bytes]:
 class Recording:
     """To save a call for each chunk, try `recorder.add` first, and `add` if that returns False."""
 
-    _share: _Share | None = None  # most answers come in one piece, and need none
-
     def __init__(self, exchange: Exchange, status: int, headers: Fields, decode: Decoder) -> None:
         self._exchange, self._decode, self.recorder = exchange, decode, Recorder()
+        self._share: _Share | None = None
+        self.recorder.room = _FREE_BYTES
         self._coding, found = headers.get(b"content-encoding", b""), exchange.found
         if (seconds := lifetime(headers, found.stream)) < math.inf:
             exchange.limit_lifetime(seconds)
@@ -90,7 +91,7 @@ class Recording:
             self.abandon()
 
     def add(self, chunk: bytes) -> None:
-        if self.is_open:
+        if not self.recorder.add(chunk):
             self._share = self._share or _Share()
             if not self._share.add(self.recorder, chunk):
                 self.abandon()
@@ -104,7 +105,10 @@ class Recording:
         """Store what may be stored. Return the whole answer, or None if there is none."""
         exchange = self._exchange
         try:
-            body = await self._whole_body(last) if self.is_open else None
+            body = None
+            if self.is_open:
+                is_whole = not (self.recorder.count or self._coding)
+                body = last if is_whole else await self._whole_body(last)
             if body is not None and len(body) <= MAX_BYTES and await exchange.finish(body):
                 return exchange.found.body
         except Exception as error:

@@ -17,7 +17,7 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     def __init__(self, source: Any, recording: Recording) -> None:
         self._source, self._recording = source, recording
-        self._ahead = collections.deque[bytes]()
+        self._ahead: collections.deque[bytes] = collections.deque()
 
     async def _next(self) -> bytes | None:
         raise NotImplementedError

@@ -137,7 +137,7 @@ class CacheMiddleware:
                 if not await self._run_with_hook(exchange, forward, asgi, body, receive, send):
                     return
             else:
-                await exchange.run(forward)
+                await exchange.run(forward.call_app)
             if not (found := exchange.found).hit:  # the app has answered
                 return
         headers = hit_headers(found, service.ttls[kind])
@@ -187,7 +187,7 @@ class CacheMiddleware:
                 verdict, reason = False, "error"
             return verdict is None or verdict is True
 
-        if await exchange.run(forward, approve):
+        if await exchange.run(forward.call_app, approve):
             return True
         if verdict is False:
             await self._pass_on(asgi, body, receive, send, reason)

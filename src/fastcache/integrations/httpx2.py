@@ -144,8 +144,8 @@ class _Transport:
             )
         response = await self._send(request)
         headers = [*response.headers.raw, forward_status(exchange)]
-        if names := varies_on(described := fields(headers)):
-            exchange.may_store &= names.isdisjoint(self._unkeyed(request))
+        if b"vary" in (described := fields(headers)):
+            exchange.may_store &= varies_on(described).isdisjoint(self._unkeyed(request))
         recording = Recording(exchange, response.status_code, described, _decode)
         if not recording.is_open:
             return _like(response, headers, response.stream)
