@@ -11,6 +11,24 @@ rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fastcache", "font.size
 rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
 
 
+def mixed(tables: dict[str, Table]) -> Figure:
+    chart, rows = Figure((8.5, 3), layout="constrained"), tables["Mixed traffic"].rows
+    tiers = {"": "in memory", ", Redis": "with Redis"}
+    for axes, tier in zip(chart.subplots(1, 2, sharex=True, sharey=True), tiers, strict=True):
+        for place, who in enumerate(("fastcache", "recipe")):
+            times = [row[who + tier] for row in rows.values()]
+            places = [row + 0.38 * (place - 0.5) for row in range(len(rows))]
+            bars = axes.barh(places, times, 0.35, color=COLOURS[place], label=who)
+            axes.bar_label(bars, list(map(figure, times)), padding=3, fontsize=8)
+        axes.margins(x=0.12)
+        axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"µs of CPU per request, {tiers[tier]}")
+        axes.set_yticks(range(len(rows)), list(rows))
+    chart.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
+    )
+    return chart
+
+
 def hits(tables: dict[str, Table]) -> Figure:
     chart = Figure((8.5, 2.7), layout="constrained")
     sizes = {"small": "0.3 KB", "agent": "10 KB", "long": "100 KB"}
@@ -60,6 +78,8 @@ def hit_ratio(tables: dict[str, Table]) -> Figure:
 
 
 def draw(tables: dict[str, Table], folder: Path) -> None:
+    if "Mixed traffic" in tables:
+        mixed(tables).savefig(folder / "mixed.svg", metadata={"Date": None})
     if {"Repeated hit, bytes", "Repeated hit, dict"} <= tables.keys():
         hits(tables).savefig(folder / "hits.svg", metadata={"Date": None})
     if "Hit ratio" in tables:

@@ -20,7 +20,9 @@ from fastcache.integrations.httpx2 import AsyncCacheTransport
 class Call(NamedTuple):
     kind: str
     request: bytes
-    chunks: list[bytes]  # what the provider answers
+    chunks: (
+        Any  # what the provider answers: a list, or for the middleware a function of the request
+    )
 
 
 Client = Callable[[Call], Awaitable[Any]]
@@ -30,16 +32,19 @@ _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cach
 _URLS = {kind: httpx2.URL(f"http://provider.invalid/v1{api.path}") for kind, api in APIS.items()}
 
 
+def _headers_of(chunks: list[bytes]) -> list[tuple[bytes, bytes]]:
+    return HEADERS[1:2] if chunks[0][:1] == b"{" else _EVENTS
+
+
 async def provider(asgi: AsgiScope, receive: Receive, send: Send) -> None:
-    await receive()
-    asgi["called"], chunks = time.perf_counter(), asgi["chunks"]
+    request, chunks = (await receive())["body"], asgi["chunks"]
+    asgi["called"], chunks = time.perf_counter(), chunks(request) if callable(chunks) else chunks
     await asyncio.sleep(0.002)
-    asgi["answered"], is_stream = time.perf_counter(), len(chunks) > 1
-    headers = _EVENTS if is_stream else HEADERS[1:2]
-    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    asgi["answered"], has_more = time.perf_counter(), len(chunks) > 1
+    await send({"type": "http.response.start", "status": 200, "headers": _headers_of(chunks)})
     for chunk in chunks:
-        await send({"type": "http.response.body", "body": chunk, "more_body": is_stream})
-    if is_stream:
+        await send({"type": "http.response.body", "body": chunk, "more_body": has_more})
+    if has_more:
         await send({"type": "http.response.body"})
 
 
@@ -93,8 +98,7 @@ class _Provider(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await asyncio.sleep(0.002)
         chunks = request.extensions["chunks"]
-        headers = _EVENTS if len(chunks) > 1 else HEADERS[1:2]
-        return httpx2.Response(200, headers=headers, stream=_Chunks(chunks))
+        return httpx2.Response(200, headers=_headers_of(chunks), stream=_Chunks(chunks))
 
 
 def transport(cache: AsyncLLMCache, redis: Any) -> dict[str, Client]:

@@ -9,6 +9,7 @@ import pytest
 import workloads
 from orjson import OPT_SORT_KEYS, dumps, loads
 from report import Table, figure, mean_ratio
+from xxhash import xxh3_64_intdigest
 
 from fastcache import LLMCache
 from fastcache._apis.options import Options
@@ -35,7 +36,7 @@ def table(name, **ratios):
 
 LITELLM, FLOOR = ("LiteLLM", "fastcache"), ("fastcache", "SHA-256")
 HITS = {
-    "bytes": table("Repeated hit, bytes", vs_LiteLLM=LITELLM),
+    "bytes": table("Repeated hit, bytes", vs_LiteLLM=LITELLM, over_memo=("fastcache", "bare memo")),
     "dict": table("Repeated hit, dict", vs_LiteLLM=LITELLM),
 }
 FIRST = {
@@ -98,6 +99,12 @@ def recipe_hit(cache, batch):
         assert cache.get(sha256(dumps(value, option=OPT_SORT_KEYS)).digest())
 
 
+def memo_hit(memo, batch):
+    for _, request, _ in batch:
+        known, body = memo[xxh3_64_intdigest(request)]
+        assert known == request and body
+
+
 def litellm_hit(cache, batch):
     for _, request, _ in batch:
         assert cache.get_cache(**(loads(request) if type(request) is bytes else request))
@@ -120,6 +127,8 @@ def test_repeated_hit(race, form, name):
     miss_and_store(ours, batch), miss_and_store(pure, batch), recipe_miss_and_store(recipe, batch)
     hit(ours, fresh(batch, form))
     runs = {"fastcache": (hit, ours), "fallback": (hit, pure), "recipe": (recipe_hit, recipe)}
+    if form == "bytes":
+        runs["bare memo"] = memo_hit, {xxh3_64_intdigest(t): (t, body) for _, t, body in batch}
     if name in workloads.DESIGNED:
         runs["LiteLLM"] = litellm_hit, litellm_holding(batch)
 

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
@@ -26,7 +27,10 @@ OVERHEAD = Table(
     "µs per call",
     {"over memory mode": ("dual", "memory")},
 )
-SPREAD = Table("Invalidation delay", "ms from the call until another cache misses")
+SPREAD = Table(
+    "Invalidation delay",
+    "ms from the call, with the other entries in Redis and in the other cache's memory",
+)
 PURGE = Table("A purge among a million keys", "Seconds")
 REQUESTS = workloads.texts("small", 640)
 SIZES = {"1 KB": 1000, "100 KB": 100_000}
@@ -180,24 +184,31 @@ def test_dual_mode(race, server, run, flavour, case):
 @pytest.mark.parametrize("others", [0, 90_000])
 @pytest.mark.parametrize("how", ["invalidate", "purge"])
 def test_invalidation_delay(server, how, others):
-    with LLMCache(redis=server.url) as one, LLMCache(redis=server.url) as other:
+    def erase(request):
+        one.purge(scope="a") if how == "purge" else one.invalidate("chat", request, scope="a")
+        return time.perf_counter()
+
+    with (
+        LLMCache(redis=server.url) as one,
+        LLMCache(redis=server.url) as other,
+        ThreadPoolExecutor(1) as pool,
+    ):
         small = workloads.answer(600)
         for n in range(others):
             other.store(other.lookup("chat", workloads.chat(n), scope=f"t{n % 100}"), small)
-        other.flush()
-        for names in iter(lambda: server.admin.keys("*chat*")[:50_000], []):
-            server.admin.unlink(*names)  # so that the time is not that of the caller's SCAN
-        delays = []
+        assert other.flush() and server.admin.dbsize() >= others
+        delays = {"until another cache misses": [], "until the call returns": []}
         for request in REQUESTS[:9]:
             fill(other, workloads.answer(), [request])
             other.flush()
             start = time.perf_counter()
-            one.purge(scope="a") if how == "purge" else one.invalidate("chat", request, scope="a")
+            erasure = pool.submit(erase, request)
             eventually(lambda request=request: not other.lookup("chat", request, scope="a").hit)
-            delays.append(1000 * (time.perf_counter() - start))
-            time.sleep(0.1)
-    SPREAD.add(f"{how}, {others:,} other entries in memory", "median", statistics.median(delays))
-    SPREAD.add(f"{how}, {others:,} other entries in memory", "worst", max(delays))
+            delays["until another cache misses"].append(time.perf_counter() - start)
+            delays["until the call returns"].append(erasure.result() - start)
+            time.sleep(0.2)
+    for until, seconds in delays.items():
+        SPREAD.add(f"{how}, {others:,} other entries", until, 1000 * statistics.median(seconds))
 
 
 @pytest.mark.parametrize("others", ["another application's", "other tenants'"])

@@ -9,7 +9,7 @@ import pytest
 from report import Table
 
 THREADS = Table(
-    "Threads", "Hits per µs on Python 3.14t", {"scaling": ("two threads", "one thread")}
+    "Threads", "Calls per µs on Python 3.14t", {"scaling": ("two threads", "one thread")}
 )
 
 

@@ -1,5 +1,6 @@
 """Prints, as JSON, operations per µs on one thread and on two. Run it on free-threaded Python."""
 
+import itertools
 import json
 import random
 import sys
@@ -74,6 +75,53 @@ def lookups(count: int, shared: bool) -> Callable[[int], Loop]:
     return make
 
 
+def sets(share: int) -> Callable[[int], Loop]:
+    """One call in `share` puts a new key in a full cache."""
+    cache, serial, value = MemoryCache(100_000, ttl=3600), itertools.count(), bytes(100)
+    for n in range(100_000):
+        cache.set(f"key:{n}", value)
+
+    def make(index: int) -> Loop:
+        mine = [f"{index}:{n}" for n in range(1000)]
+        for key in mine:
+            cache.set(key, bytes(100))
+        runs = [
+            [f"{run}:{n}" for n in range(200_000 // share)] for run in itertools.islice(serial, 2)
+        ]
+        reads, own = mine[: share - 1], bytes(100)
+
+        def loop() -> None:
+            get, put = cache.get, cache.set
+            for key in runs[-1]:
+                put(key, own)
+                for known in reads:
+                    get(known)
+            done.append(runs.pop())  # so that freeing them is not timed
+
+        done: list[list[str]] = []
+        return loop
+
+    return make
+
+
+def misses() -> Callable[[int], Loop]:
+    cache, serial = LLMCache(max_size=10_000), itertools.count()
+    (text,) = workloads.texts("small", 1)
+
+    def make(index: int) -> Loop:
+        numbers, body = itertools.count(next(serial) * 10**6), workloads.answer()
+        template = text.replace(b'"content":"', b'"content":"%d ', 1)
+
+        def loop() -> None:
+            lookup, store = cache.lookup, cache.store
+            for number in itertools.islice(numbers, 100_000):
+                store(lookup("chat", template % number, scope="a"), body)
+
+        return loop
+
+    return make
+
+
 if __name__ == "__main__":
     assert not sys._is_gil_enabled()
     cases = {
@@ -85,7 +133,12 @@ if __name__ == "__main__":
             ("1,000 shared keys", build(1000, True)),
             ("one hot key", build(1, True)),
         )
-    } | {"a plain dict, 1,000 shared keys": gets(1000, True, plain_dict=True)}
+    } | {
+        "a plain dict, 1,000 shared keys": gets(1000, True, plain_dict=True),
+        "one `set` of a new key to nine `get`": sets(10),
+        "`set` of new keys": sets(1),
+        "`lookup` that misses, and `store`": misses(),
+    }
     results = {}
     for label, make in cases.items():
         runs = [[rate(make, threads, 200_000) for threads in (1, 2)] for _ in range(7)]
