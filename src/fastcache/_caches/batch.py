@@ -13,7 +13,7 @@ from .exchange import Exchange
 from .inputs import Inputs, inputs_of, with_inputs
 from .service import Service
 
-_INPUTS_AT_A_TIME = 256  # between which an event loop gets a turn
+_INPUTS_AT_A_TIME = 128  # between which an event loop gets a turn
 _NOT_JOINED = Entry("", b"", 0, 0, 0)
 
 
@@ -29,14 +29,13 @@ def exchange_for(
     """The rest of a request's way, after `Engine.probe`. Only a miss is taken apart by item."""
     is_embedding_miss = found.kind == "embed" and found.status == "miss"
     if is_embedding_miss and (inputs := inputs_of(request, service.stripped)):
-        batch = Batch(service, runner, found, request, vary, refresh, max_age)
-        batch.take_apart(inputs)
-        return batch
+        return Batch(inputs, service, runner, found, request, vary, refresh, max_age)
     return Exchange(service, runner, found, request, vary, refresh, max_age)
 
 
 class Batch(Exchange):
-    def take_apart(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, *whole: Any) -> None:
+        super().__init__(*whole)
         self._whole, self._original, self._shared = self.found, self.request, inputs.shared
         probe, scope, single = self.service.engine.probe, self.found.scope, dict(inputs.shared)
         vary, refresh, max_age = self._vary, self.refresh, self._max_age
@@ -49,14 +48,15 @@ class Batch(Exchange):
         self._lookups = dict(zip(self._order, lookups, strict=True))
         self._items: dict[str, vectors.Item] = {}  # those that are at hand
         self._missing = list(self._lookups)
-        self._reduce()
 
-    def _reduce(self) -> None:
+    async def _reduce(self) -> None:
         """Take in the hits, and work out what is left to ask for."""
         lookups, items, missing, weights = self._lookups, self._items, [], [1]
         for key in self._missing:
             if (body := lookups[key].body) and (parts := split(body, weights)):
                 items[key] = parts[0]
+                if len(items) % _INPUTS_AT_A_TIME == 0:
+                    await self.runner.pause()
             else:
                 missing.append(key)
         self._missing = missing
@@ -90,17 +90,22 @@ class Batch(Exchange):
 
     # Before the call
 
+    async def _look_further(self, may_wait: bool, max_wait: float | None) -> None:
+        await self._reduce()
+        if not self.found.hit:
+            await super()._look_further(may_wait, max_wait)
+
     def _misses(self) -> list[Lookup]:
         return [self._whole, *[found for found in self._lookups.values() if not found.hit]]
 
-    def _update(self, lookups: list[Lookup]) -> None:
+    async def _update(self, lookups: list[Lookup]) -> None:
         whole, *singles = lookups
         if whole.hit:  # `store` keeps a batch whole
             whole.parts = list(self._lookups)
             self.found, self._lookups = whole, {self._key: whole}
         elif hits := {found.key or "": found for found in singles if found.hit}:
             self._lookups |= hits
-            self._reduce()
+            await self._reduce()
 
     def _count(self) -> None:
         count = self.service.engine.count
@@ -128,13 +133,13 @@ class Batch(Exchange):
             return await super().finish(response, ttl)
         self._items.update(zip(missing, items, strict=True))
         answers, request = [], dict(self._shared)
-        for number, (key, item) in enumerate(zip(missing, items, strict=True), 1):
+        for number, (key, item) in enumerate(zip(missing, items, strict=True)):
+            if number % _INPUTS_AT_A_TIME == 0 and len(items) > _INPUTS_AT_A_TIME:
+                await self.runner.pause()
             found, request["input"] = self._lookups[key], self._inputs[key]
             single = response if len(items) == 1 else join((item,), item[0])
             if entry := self._entry(found, request, single, ttl):
                 answers.append((found, entry))
-            if number % _INPUTS_AT_A_TIME == 0 and number < len(items):
-                await self.runner.pause()
         # A copy that was stored whole must not outrank the new items.
         await self._write(answers, [self._key] if self._whole.replaces else [])
         if self.is_reduced:  # the response has other inputs' vectors at the caller's positions

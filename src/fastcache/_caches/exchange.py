@@ -131,7 +131,7 @@ class Exchange:
         while call := await self._call_to_wait_for(calls < _CALLS_WAITED_FOR):
             (ended, deadline), has_waited = call, True
             in_time = await self.runner.wait(ended, min(until, deadline) - time.monotonic())
-            if self._recall() or not in_time:
+            if await self._recall() or not in_time:
                 break
             calls += ended.result()
         if has_waited and self.found.hit:
@@ -151,7 +151,7 @@ class Exchange:
             return landed, flight.deadline
         self._flight = flight
         # The last leader may have landed since this request looked.
-        is_hit = self.service.flights.last_landing >= self._first_look and self._recall()
+        is_hit = self.service.flights.last_landing >= self._first_look and await self._recall()
         if not is_hit and tier and tier.calls.endings.get(key) != endings:
             await self._read(CALL)
         return None
@@ -159,12 +159,12 @@ class Exchange:
     def _misses(self) -> list[Lookup]:
         return [self.found]
 
-    def _update(self, lookups: list[Lookup]) -> None:
+    async def _update(self, lookups: list[Lookup]) -> None:
         """Take in what has become of `_misses`."""
         self.found = lookups[0]
 
-    def _recall(self) -> bool:
-        self._update([self.service.recall(miss, self._max_age) for miss in self._misses()])
+    async def _recall(self) -> bool:
+        await self._update([self.service.recall(miss, self._max_age) for miss in self._misses()])
         return self.found.hit
 
     async def _read(self, intent: Intent) -> bool:
@@ -172,7 +172,7 @@ class Exchange:
         lookups = self._misses()
         is_called_for = await self.service.read_through(self.runner, lookups, self._max_age, intent)
         self._may_be_marked = not lookups[0].hit
-        self._update(lookups)
+        await self._update(lookups)
         return is_called_for
 
     async def _complete_hit(self) -> None:
