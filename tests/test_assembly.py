@@ -308,3 +308,36 @@ def test_both_cores_agree_on_events_of_any_shape(kind, make, end):
 )
 def test_events_that_are_not_plain_json(members, stored):
     assert both_cores("chat", b"data: {%b}\n\n" % members + b"".join(events("a"))) is stored
+
+
+START = {"type": "message_start", "message": {"content": [], "stop_reason": None}}
+TEXT = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "a"}}
+SEARCH = TEXT | {"content_block": {"type": "server_tool_use"}}
+ENDED = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}
+STOP = {"type": "message_stop"}
+OUTPUT = {"status": "completed", "output": [{"type": "message", "content": [{"text": "a"}]}]}
+COMPLETED = {"type": "response.completed", "response": OUTPUT}
+
+
+@pytest.mark.parametrize(
+    ("kind", "payloads", "stored"),
+    [
+        ("messages", [START, TEXT, ENDED, STOP], True),
+        ("messages", [START, TEXT, ENDED, START, TEXT, STOP], False),
+        ("messages", [START, SEARCH, START, TEXT, ENDED, STOP], False),
+        ("messages", [START, TEXT, ENDED, STOP, TEXT, STOP], False),
+        ("messages", [START, TEXT, {"message": "Internal server error"}, ENDED, STOP], False),
+        (
+            "messages",
+            [START, TEXT, {"type": "content_block_delta", "index": 0}, ENDED, STOP],
+            False,
+        ),
+        ("messages", [START, {k: v for k, v in TEXT.items() if k != "index"}, ENDED, STOP], False),
+        ("responses", [COMPLETED], True),
+        ("responses", [COMPLETED | {"type": "response.failed"}, COMPLETED], False),
+        ("responses", [COMPLETED, {"type": "response.completed"}], False),
+        ("responses", [{"type": "response.completed", "response": None}], False),
+    ],
+)
+def test_a_stream_that_restarts_or_lacks_a_part(kind, payloads, stored):
+    assert both_cores(kind, sse(*payloads)) is stored

@@ -1,7 +1,10 @@
 import asyncio
 import dataclasses
+import gzip
 import json
+import random
 
+import httpx2
 import numpy
 import openai
 import pydantic
@@ -13,6 +16,7 @@ from support import encode, eventually, exchanges, put
 
 from fastcache import AsyncLLMCache, LLMCache
 from fastcache._apis.usage import share
+from fastcache.integrations.asgi import CacheMiddleware
 
 
 class Embedder:
@@ -260,6 +264,41 @@ def test_every_number_of_a_vector_is_checked(cache, separator, odd, stored):
         numbers[place] = odd
         body = b'{"data":[{"embedding":[%b]}]}' % separator.join(numbers)
         assert put(cache, {"input": str(place)}, body, kind="embed") is stored
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("count", [2, 300])
+async def test_a_batch_that_has_arrived_is_stored_though_its_caller_is_cancelled(count):
+    cache, request = AsyncLLMCache(), {"input": list(map(str, range(count)))}
+
+    def call(asked):
+        task.cancel()
+        return embeddings(asked)
+
+    task = asyncio.create_task(cache.fetch("embed", request, call, scope="a"))
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert cache.stats()["entries"] == count
+
+
+@pytest.mark.anyio
+async def test_so_is_one_that_takes_long_to_decode():
+    rng, cache = random.Random(1), AsyncLLMCache()
+    body = encode({"data": [{"embedding": rng.randbytes(20_000).hex()} for _ in range(32)]})
+
+    async def app(asgi, receive, send):
+        headers = [(b"content-encoding", b"gzip")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        task.cancel()
+        await send({"type": "http.response.body", "body": gzip.compress(body)})
+
+    gateway = CacheMiddleware(app, cache=cache, identify=lambda _: "a")
+    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(gateway))
+    request = {"input": list(map(str, range(32)))}
+    task = asyncio.create_task(client.post("http://h/v1/embeddings", json=request))
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert cache.stats()["entries"] == 32
 
 
 @pytest.mark.anyio

@@ -95,3 +95,10 @@ def test_an_erasure_drops_the_blocks(erase):
     assert held(cache) > 0
     erase(cache)
     assert held(cache) == 0
+
+
+def test_redis_mode_keeps_no_prompt(server):
+    with LLMCache(redis=server.url, mode="redis") as cache:
+        for request in turns(random.Random(1), 10):
+            check(cache, request)
+        assert held(cache) == 0

@@ -124,7 +124,7 @@ cdef inline uint8_t* read_event(Workspace work, uint8_t* out, Span text) except 
 
 
 cdef int check_plain(Buffer* stack, Node node, int depth) except -1:
-    """For any value."""
+    """Raise ValueError for great depth, a repeated name or an extreme number, anywhere in a value."""
     cdef Node item = node + HEADER, end = end_of(node)
     cdef uint64_t bit, seen = 0
     cdef bint is_doubtful = False, has_names = tag_of(node) == OBJECT

@@ -41,19 +41,22 @@ cdef int assemble(Workspace work, int api, bytes body, bint to_store) except -1:
     cdef Assembly a = Assembly(streams_of(api), Pool(NULL, 0), NULL)
     cdef int ending = read_events(work, body)
     cdef Node kind = NULL, event = work.tape.start + HEADER
+    cdef bint is_typed = not same_node(a.streams.success, DONE)
+    cdef int starts = 0
     if ending == BROKEN:
         return False
     try:
         a.answer = open_object(&a.pool, new_cell(&a.pool, NULL))
         while event < end_of(work.tape.start):
-            if not add_event(&a, event, &kind):
+            if is_typed and is_end(a.streams, kind) or not add_event(&a, event, &kind):
+                return False
+            starts += a.streams.start != NULL and says(kind, a.streams.start)
+            if is_typed and (kind == NULL or tag_of(kind) != QUOTED or starts > 1):
                 return False
             event = end_of(event)
-        if ending == CLOSED and same_node(a.streams.success, DONE):
-            kind = DONE
-        if not says(kind, a.streams.success) and (
-            to_store or kind == NULL or tag_of(kind) != QUOTED or find_node(a.streams.other_ends, kind) < 0
-        ):
+        if not is_typed:
+            kind = DONE if ending == CLOSED else NULL
+        if not (says(kind, a.streams.success) if to_store else is_end(a.streams, kind)):
             return False
         write_cell(&a, &work.text, work.text.start, a.answer)
     finally:
@@ -76,6 +79,10 @@ cdef inline Node get(Node node, Node wanted) noexcept:
 
 cdef inline bint says(Node node, Node text) noexcept:
     return node != NULL and tag_of(node) == QUOTED and same_node(node, text)
+
+
+cdef inline bint is_end(Streams* rules, Node kind) noexcept:
+    return kind != NULL and (says(kind, rules.success) or find_node(rules.other_ends, kind) >= 0)
 
 
 cdef inline int expect(bint condition) except -1:
@@ -123,6 +130,7 @@ cdef int take(Assembly* a, Step* step, Node holder) except -1:
     for i in range(step.source_count):
         found = get(value, step.source[i])
         value = get(value, step.otherwise[i]) if found == NULL else found
+    expect(not step.required or value != NULL and tag_of(value) != NONE)
     if value == NULL or step.action == DROP and not is_filled(value):
         return 0
     cdef Cell* cell = place(a, step, holder)
@@ -163,6 +171,7 @@ cdef inline Cell* place(Assembly* a, Step* step, Node holder) except NULL:
         if cell.form != NUMBERED:
             start_as(cell, NUMBERED)
         index = get(holder, INDEX)
+        expect(index != NULL or not step.required)
         cell = numbered_item(a, cell, index if is_filled(index) else <Node>ZERO)
         expect(name[HEADER] == b"+" or cell.form != VACANT)
     return cell
@@ -196,7 +205,7 @@ cdef inline int merge(Assembly* a, Cell* member, Node value) except -1:
     if not is_filled(value):
         if is_null(member):
             set_leaf(member, value)
-    elif member.form >= INDEXED or tag_of(value) == ARRAY:
+    elif member.form in (INDEXED, PARTS) or tag_of(value) == ARRAY:
         extend(a, member, value)
     elif tag_of(value) == QUOTED and find_node(a.streams.in_pieces, member.key) >= 0:
         if member.form != PIECES:

@@ -20,10 +20,10 @@ cdef enum Form:
     LEAF
     PIECES   # of a string
     MEMBERS
-    ITEMS
-    NUMBERED  # these three are lists too, and are the classes of those names in assembly.py
-    INDEXED
-    PARTS
+    ITEMS    # of a list that only grows
+    NUMBERED  # of a list whose items a step finds by their index
+    INDEXED  # of a list whose items arrive in pieces
+    PARTS    # of content that mixes text and typed parts
 
 cdef struct Cell:
     Node key  # a member's name, or an item's index, or NULL

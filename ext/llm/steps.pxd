@@ -8,7 +8,7 @@ cdef enum:
 # Words are nodes, and one that does not apply is NULL. fastcache._apis.streams explains the members.
 cdef struct Step:
     int action, source_count, target_count
-    bint is_within
+    bint is_within, required
     Node on
     Node source[LONGEST_PATH]
     Node otherwise[LONGEST_PATH]
@@ -18,7 +18,7 @@ cdef struct Step:
 cdef struct Streams:
     int step_count
     Step steps[MAX_STEPS]
-    Node within, success, weak_name, weak_value, text_name, parsed_name
+    Node within, start, success, weak_name, weak_value, text_name, parsed_name
     Names* other_ends
     Names* in_pieces
     Names* by_index

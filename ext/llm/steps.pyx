@@ -37,6 +37,7 @@ cdef int copy_step(Step* step, given) except -1:
     assert max(len(source), len(target)) <= LONGEST_PATH
     step.action, step.source_count, step.target_count = given.action, len(source), len(target)
     step.on, step.is_within, step.without = word(given.on), bool(given.within), names(given.without)
+    step.required = given.required
     for i, name in enumerate(source):
         first, _, second = name.partition("|")
         step.source[i], step.otherwise[i] = word(first), word(second)
@@ -51,7 +52,7 @@ cdef int copy_streams(Streams* streams, given) except -1:
         copy_step(&streams.steps[streams.step_count], step)
         streams.step_count += 1
     (within,) = {step.within for step in given.steps if step.within} or {""}
-    streams.within = word(within)
+    streams.within, streams.start = word(within), word(given.start)
     streams.success, streams.other_ends = word(given.success), names(given.other_ends)
     streams.in_pieces, streams.by_index = names(given.in_pieces), names(given.by_index)
     streams.split_or_repeated, streams.allows_gaps = names(given.split_or_repeated), given.allows_gaps

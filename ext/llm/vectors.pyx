@@ -1,6 +1,7 @@
 """Embedding answers, taken apart and put together. fastcache._apis.vectors is the twin of this.
 
-It describes an item, and splits the rare answer for which `split_plain` raises ValueError.
+The twin explains an item's tuple, and takes over the rare answer for which
+`split_plain` raises ValueError.
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize

@@ -6,18 +6,18 @@ from ..sync cimport FC_STRIPES, fc_peek, fc_poke
 
 cdef enum:
     CELLS = GROUPS * AGES
-    KINDS = GROUPS * CLASSES
+    COHORTS = GROUPS * CLASSES  # each is the entries of one group and one class of cost
 
 cdef struct Policy:
     float density[CELLS]  # hits expected for each tick that an entry is kept
     float rate[CELLS]  # and for the next tick alone
     float hits[CELLS]
     float exposure[CELLS]  # ticks that entries have spent in each cell
-    float factor[KINDS]  # on the density, for a group's entries of one class
-    float seen[KINDS]  # their hits
-    float expected[KINDS]  # and the hits that the rates foretold
-    float foretold[KINDS]  # the same, since the last revision
-    uint32_t new_hits[FC_STRIPES][CELLS + KINDS]
+    float factor[COHORTS]  # on their density
+    float seen[COHORTS]  # their hits
+    float expected[COHORTS]  # and the hits that the rates foretold
+    float foretold[COHORTS]  # the same, since the last revision
+    uint32_t new_hits[FC_STRIPES][CELLS + COHORTS]
     uint32_t oldest  # the greatest age step seen
     uint32_t revised  # the tick of the last revision
 
@@ -51,18 +51,18 @@ cdef inline uint32_t class_of(float cost) noexcept:
     return (bits >> 24) % CLASSES
 
 
-cdef inline uint32_t kind_of(uint32_t cell, uint32_t cost_class) noexcept:
+cdef inline uint32_t cohort_of(uint32_t cell, uint32_t cost_class) noexcept:
     return cell // AGES * CLASSES + cost_class
 
 
 cdef inline void note_hit(Policy* policy, int stripe, uint32_t cell, uint32_t cost_class) noexcept:
     cdef uint32_t* counter = &policy.new_hits[stripe][cell]
     fc_poke(counter, fc_peek(counter) + 1)
-    counter = &policy.new_hits[stripe][CELLS + kind_of(cell, cost_class)]
+    counter = &policy.new_hits[stripe][CELLS + cohort_of(cell, cost_class)]
     fc_poke(counter, fc_peek(counter) + 1)
 
 
 cdef inline void note_exposure(Policy* policy, uint32_t cell, uint32_t cost_class, float ticks) noexcept:
     policy.exposure[cell] += ticks
-    policy.foretold[kind_of(cell, cost_class)] += ticks * policy.rate[cell]
+    policy.foretold[cohort_of(cell, cost_class)] += ticks * policy.rate[cell]
     policy.oldest = max(policy.oldest, cell % AGES)

@@ -45,7 +45,7 @@ cdef void start_policy(Policy* policy) noexcept:
     cdef int cell
     for cell in range(CELLS):
         policy.density[cell] = policy.rate[cell] = PRIOR_RATE * (cell // AGES + 1) / MIDDLE[cell % AGES]
-    for cell in range(KINDS):
+    for cell in range(COHORTS):
         policy.factor[cell] = 1
 
 
@@ -98,7 +98,7 @@ cdef void revise_classes(Policy* policy, int group) noexcept:
     cdef float* foretold = policy.foretold + group * CLASSES
     cdef float* factor = policy.factor + group * CLASSES
     cdef float hits[CLASSES]
-    cdef float due, kept, chance, all_hits = 0, all_foretold = 0
+    cdef float due, kept, got, owed, chance, all_hits = 0, all_foretold = 0
     cdef int i
     for i in range(CLASSES):
         hits[i] = take_hits(policy, CELLS + group * CLASSES + i)
@@ -110,8 +110,8 @@ cdef void revise_classes(Policy* policy, int group) noexcept:
         kept = exp(-max(hits[i], due * factor[i]) / HITS_REMEMBERED)
         seen[i] = max(seen[i] * kept, <float>1e-9) + hits[i]
         expected[i] = min(expected[i] * kept, <float>MOST_EXPECTED) + due
-        chance, due = 2 * sqrt(seen[i]), expected[i] + PRIOR_HITS
-        factor[i] = min(max(1, (seen[i] + PRIOR_HITS - chance) / due), (seen[i] + PRIOR_HITS + chance) / due)
+        got, owed, chance = seen[i] + PRIOR_HITS, expected[i] + PRIOR_HITS, 2 * sqrt(seen[i])
+        factor[i] = min(max(1, (got - chance) / owed), (got + chance) / owed)
 
 
 cdef inline uint32_t take_hits(Policy* policy, int counter) noexcept:

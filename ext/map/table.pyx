@@ -18,7 +18,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from ..constants cimport MAX_USES, SAMPLE, SWEPT_PER_WRITE, TINY
-from .policy cimport cell_of, class_of, idle_time, kind_of, note_exposure, note_hit, revise, start_policy
+from .policy cimport cell_of, class_of, idle_time, cohort_of, note_exposure, note_hit, revise, start_policy
 from .shard cimport (
     SPREAD, Ghost, Item, Shard, append_item, find_item, prefetch_history, prefetch_removal,
     remember_evicted, remove_item, resize, scale,
@@ -364,7 +364,7 @@ cdef inline uint32_t least_worthy(
     for i in range(count):
         idle = idle_time(tick, fc_peek(&items[i].used))
         cell = cell_of(fc_peek(&items[i].uses), idle)
-        worth = items[i].cost * table.policy.factor[kind_of(cell, class_of(items[i].cost))]
+        worth = items[i].cost * table.policy.factor[cohort_of(cell, class_of(items[i].cost))]
         worth = worth / idle if tiny else worth * table.policy.density[cell]
         if by_size:
             worth /= items[i].size + <float>1e-3

@@ -13,6 +13,8 @@ from .api import Json
 from .events import events_of
 from .streams import DONE, Step, Streams, names_in
 
+_ABSENT = object()
+
 
 def assemble(streams: Streams | None, body: bytes, *, to_store: bool) -> Json:
     """Raise ValueError unless the stream ran to an end, which `to_store` must be its success."""
@@ -22,12 +24,23 @@ def assemble(streams: Streams | None, body: bytes, *, to_store: bool) -> Json:
         events, is_done = events_of(body)
         if any(event.get("error") or event.get("type") == "error" for event in events):
             raise ValueError("the stream carries an error")
-        end = DONE if streams.success == DONE and is_done else events[-1].get("type")
+        end = (DONE if is_done else "") if streams.success == DONE else _last_type(streams, events)
         if end != streams.success and (to_store or end not in streams.other_ends):
             raise ValueError("the stream did not finish")
         return _Assembly(streams).of(events)
     except (LookupError, TypeError, AttributeError, RecursionError):
         raise ValueError("the stream's events do not have the API's shape") from None
+
+
+def _last_type(streams: Streams, events: list[Json]) -> str:
+    *earlier, last = types = [event["type"] for event in events] or [""]
+    if not all(isinstance(each, str) for each in types):
+        raise TypeError
+    if {streams.success, *streams.other_ends}.intersection(earlier):
+        raise ValueError("the stream goes on after its end")
+    if streams.start and types.count(streams.start) > 1:
+        raise ValueError("the stream starts twice")
+    return str(last)
 
 
 class _Pieces(list[str]):
@@ -93,12 +106,13 @@ class _Assembly:
     def _take(self, step: Step, source: list[list[str]], target: list[str], holder: Json) -> None:
         value: Any = holder
         for names in source:
-            if not (isinstance(value, dict) and (found := [n for n in names if n in value])):
-                return
-            value = value[found[0]]
-        if step.action is Action.DROP and not value:
+            found = [name for name in names if name in value] if isinstance(value, dict) else []
+            value = value[found[0]] if found else _ABSENT
+        if step.required and (value is None or value is _ABSENT):
+            raise LookupError
+        if value is _ABSENT or (step.action is Action.DROP and not value):
             return
-        parent, key = self._place(target, holder.get("index") or 0)
+        parent, key = self._place(step, target, holder)
         if not value:
             if parent.get(key) is None:
                 parent[key] = value
@@ -121,7 +135,7 @@ class _Assembly:
                 ):
                     whole[name] = member
 
-    def _place(self, target: list[str], index: object) -> tuple[Any, Any]:
+    def _place(self, step: Step, target: list[str], holder: Json) -> tuple[Any, Any]:
         parent, key = self.root, "answer"
         for name in target:
             if name not in ("#", "+"):
@@ -129,7 +143,8 @@ class _Assembly:
                 continue
             if not isinstance(parent.get(key), _Numbered):
                 parent[key] = _Numbered()
-            parent, key = parent[key], index  # type: ignore[assignment]
+            index: Any = holder["index"] if step.required else holder.get("index")
+            parent, key = parent[key], index or 0  # type: ignore[assignment]
             if name == "#" and key not in parent:
                 raise LookupError
         return parent, key

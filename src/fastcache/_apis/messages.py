@@ -25,19 +25,21 @@ _CUT_CALL = has(stop_reason=one_of("max_tokens", "model_context_window_exceeded"
 )
 
 _START, _DELTA = "content_block_start", "content_block_delta"
+_NOT_MERGED = ("type", "citation")
 _STREAMS = Streams(
     (
-        Step(Action.OVERRIDE, "message", "", on="message_start"),
-        Step(Action.MERGE, "content_block", "content.+", on=_START),
+        Step(Action.OVERRIDE, "message", "", on="message_start", required=True),
+        Step(Action.MERGE, "content_block", "content.+", on=_START, required=True),
         Step(Action.SET, "content_block.to.model", "model", on=_START),  # in a fallback block
-        Step(Action.MERGE, "delta", "content.#", on=_DELTA, without=("type", "citation")),
+        Step(Action.MERGE, "delta", "content.#", on=_DELTA, without=_NOT_MERGED, required=True),
         Step(Action.APPEND, "delta.citation", "content.#.citations", on=_DELTA),
         Step(Action.DROP, "incomplete", "content.#", on="content_block_stop"),
-        Step(Action.OVERRIDE, "delta", "", on="message_delta"),
+        Step(Action.OVERRIDE, "delta", "", on="message_delta", required=True),
         Step(Action.OVERRIDE, "usage", "usage", on="message_delta"),  # its counts are totals so far
         Step(Action.OVERRIDE, "", "", on="message_delta", without=("type", "delta", "usage")),
     ),
     success="message_stop",
+    start="message_start",
     in_pieces=("text", "thinking", "partial_json"),
     parsed=("partial_json", "input"),
     allows_gaps=True,

@@ -45,8 +45,11 @@ _MESSAGE = typed("message")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _STREAMS = Streams(
     (
-        Step(Action.APPEND, "item", "output", on="response.output_item.done"),
-        *(Step(Action.OVERRIDE, "response", "", on=end, without=("output",)) for end in _ENDS),
+        Step(Action.APPEND, "item", "output", on="response.output_item.done", required=True),
+        *(
+            Step(Action.OVERRIDE, "response", "", on=end, without=("output",), required=True)
+            for end in _ENDS
+        ),
         *(Step(Action.SET, "response.output", "output", on=end) for end in _ENDS),
     ),
     success=_ENDS[0],

@@ -16,7 +16,7 @@ class Step(NamedTuple):
     MERGE adds an object's members to those that have arrived, as `Streams` describes. UPDATE
     replaces them with those that are not empty, and OVERRIDE with those that are not null. SET puts
     the value there, APPEND adds it to a list, and DROP removes what is there. An empty value only
-    fills a vacant place, and without a value the step does nothing.
+    fills a vacant place, and without a value the step does nothing, unless it is required.
     """
 
     action: Action
@@ -25,14 +25,18 @@ class Step(NamedTuple):
     on: str = ""  # the event's type, if that matters
     within: str = ""  # the events' one list, each of whose items then stands for the event
     without: tuple[str, ...] = ()  # members to leave out
+    required: bool = False  # a stream is broken if the value is null or absent, or the index absent
 
 
 class Streams(NamedTuple):
     """In a merge, objects merge, lists grow, and any other value replaces the old unless empty."""
 
     steps: tuple[Step, ...]
-    success: str  # the type of the last event in a stream that may be stored
+    # How a stream that may be stored ends: with DONE, or with an event of this type. In the second
+    # case every event has a type, and none follows an end.
+    success: str
     other_ends: tuple[str, ...] = ()  # last events that still leave an answer to read
+    start: str = ""  # the type of an event that comes only once
     in_pieces: tuple[str, ...] = ()  # strings that add up, and may turn into lists of typed parts
     by_index: tuple[str, ...] = ()  # lists whose items arrive in pieces, each with its index
     split_or_repeated: tuple[str, ...] = ()  # strings that add up unless they are equal

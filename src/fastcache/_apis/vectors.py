@@ -1,5 +1,6 @@
 """Embedding answers, taken apart and put together without reading or rewriting their vectors."""
 
+import operator
 import re
 import secrets
 from collections.abc import Sequence
@@ -11,7 +12,9 @@ from .usage import share
 
 # One input's part of an answer: its share of the usage; the answer's own text and the item's, each
 # with gaps for the rest; and the vector, as a body with the start and the end of a slice.
+# It is a plain tuple because a named one takes longer to make than all of those.
 Item = tuple[bytes, bytes, bytes, bytes, int, int]
+usage_of = operator.itemgetter(0)
 
 _VECTOR = re.compile(rb'"embedding"[ \n\r\t]*:[ \n\r\t]*(?=[\["])')
 _ERROR_FIELDS = ("error", "errors", "detail", "details", "message", "messages")
@@ -65,7 +68,8 @@ def _frame(members: dict[str, Any], **gaps: bytes) -> bytes:
 
 def join(items: Sequence[Item], usage: bytes) -> bytes:
     added = b"" if usage == b"null" else b',"usage":' + usage
-    head, tail = items[0][1].replace(_USAGE, usage).replace(_NO_USAGE, added).split(_DATA)
+    _, outer, *_ = items[0]
+    head, tail = outer.replace(_USAGE, usage).replace(_NO_USAGE, added).split(_DATA)
     parts: list[bytes | memoryview] = [head]
     for index, (_, _, fields, body, start, end) in enumerate(items):
         before, after = fields.replace(_INDEX, b"%d" % index).split(_GAP)
@@ -74,7 +78,8 @@ def join(items: Sequence[Item], usage: bytes) -> bytes:
 
 
 def size_of(item: Item) -> int:
-    return item[-1] - item[-2]
+    *_, start, end = item
+    return end - start
 
 
 def count(body: bytes | None) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any
 from .._apis import usage, vectors
 from .._base.codec import body_of, dumps
 from .._core import Entry, Lookup, join, split
-from .._storage.runners import Runner
+from .._storage.runners import LONG_COPY, Runner
 from .exchange import Exchange
 from .inputs import Inputs, inputs_of, with_inputs
 from .service import Service
@@ -39,10 +39,10 @@ class Batch(Exchange):
         self._whole, self._original, self._shared = self.found, self.request, inputs.shared
         probe, scope, single = self.service.engine.probe, self.found.scope, dict(inputs.shared)
         vary, refresh, max_age = self._vary, self.refresh, self._max_age
-        lookups = [
-            probe("embed", single, scope, vary, False, refresh, max_age)
-            for single["input"] in inputs.each
-        ]
+        lookups = []
+        for each in inputs.each:
+            single["input"] = each
+            lookups.append(probe("embed", single, scope, vary, False, refresh, max_age))
         self._order: list[Any] = [found.key for found in lookups]
         self._inputs = dict(zip(self._order, inputs.each, strict=True))  # the distinct ones
         self._lookups = dict(zip(self._order, lookups, strict=True))
@@ -68,12 +68,13 @@ class Batch(Exchange):
             self.found = self._whole.as_answered(None, None, self._usage())
 
     def _usage(self) -> Any:
-        return usage.total([item[0] for item in self._items.values()]) if self._items else None
+        return usage.total(list(map(vectors.usage_of, self._items.values())))
 
     async def _body(self) -> bytes:
         items, total = list(map(self._items.__getitem__, self._order)), dumps(self._usage())
-        size = len(items) * vectors.size_of(items[0])
-        return await self.runner.copy(size, lambda: join(items, total))
+        if len(items) * vectors.size_of(items[0]) < LONG_COPY:
+            return join(items, total)
+        return await self.runner.offload(lambda: join(items, total))
 
     async def _complete_hit(self) -> None:
         if self._missing:
@@ -120,7 +121,8 @@ class Batch(Exchange):
         self.is_reduced = self.is_partial = self.may_store = False
 
     async def finish(self, response: object, ttl: float | None = None) -> bool:
-        missing, cached_usage, body = self._missing, self._usage(), body_of(response)
+        missing, body = self._missing, body_of(response)
+        cached_usage = self._usage() if self._items else None
         items = split(body or b"", [len(self._inputs[key]) for key in missing])
         if items is None:
             if self.is_reduced and not vectors.is_error(body):
@@ -132,18 +134,22 @@ class Batch(Exchange):
             self.found = self._whole
             return await super().finish(response, ttl)
         self._items.update(zip(missing, items, strict=True))
-        answers, request = [], dict(self._shared)
-        for number, (key, item) in enumerate(zip(missing, items, strict=True)):
-            if number % _INPUTS_AT_A_TIME == 0 and len(items) > _INPUTS_AT_A_TIME:
-                await self.runner.pause()
-            found, request["input"] = self._lookups[key], self._inputs[key]
-            single = response if len(items) == 1 else join((item,), item[0])
-            if entry := self._entry(found, request, single, ttl):
-                answers.append((found, entry))
-        # A copy that was stored whole must not outrank the new items.
-        await self._write(answers, [self._key] if self._whole.replaces else [])
+        storing = self._store(items, response, ttl)
+        await (storing if len(items) <= _INPUTS_AT_A_TIME else self.runner.complete(storing))
         if self.is_reduced:  # the response has other inputs' vectors at the caller's positions
             body, response = await self._body(), None
         self.found = self._whole.as_answered(body, response, cached_usage)
         self.found.replaces, self.found.parts = True, list(self._lookups)
         return True
+
+    async def _store(self, items: list[vectors.Item], response: object, ttl: float | None) -> None:
+        answers, request = [], dict(self._shared)
+        for number, (key, item) in enumerate(zip(self._missing, items, strict=True)):
+            if number and number % _INPUTS_AT_A_TIME == 0:
+                await self.runner.pause()
+            found, request["input"] = self._lookups[key], self._inputs[key]
+            single = response if len(items) == 1 else join((item,), vectors.usage_of(item))
+            if entry := self._entry(found, request, single, ttl):
+                answers.append((found, entry))
+        # A copy that was stored whole must not outrank the new items.
+        await self._write(answers, [self._key] if self._whole.replaces else [])

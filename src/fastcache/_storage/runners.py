@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 R = TypeVar("R")
 
-_LONG_COPY = 8 * 1024 * 1024  # bytes, that take milliseconds
+LONG_COPY = 8 * 1024 * 1024  # bytes that take milliseconds to copy, which is worth a thread
 
 
 class Signal(Future[R]):
@@ -43,12 +43,12 @@ class Runner:
         """Do work that may block. It is finished even if its caller is cancelled."""
         return work()
 
-    async def copy(self, size: int, work: Callable[[], R]) -> R:
-        """Do work that goes through this many bytes, and lets other threads run if they are many."""
-        return work() if size < _LONG_COPY else await self.offload(work)
-
     async def pause(self) -> None:
         """Give other tasks a turn."""
+
+    async def complete(self, work: Coroutine[Any, Any, R]) -> R:
+        """Run work that pauses or offloads to its end. Only then does a cancellation take effect."""
+        return await work
 
 
 class AsyncRunner(Runner):
@@ -56,6 +56,19 @@ class AsyncRunner(Runner):
 
     async def pause(self) -> None:
         await asyncio.sleep(0)
+
+    async def complete(self, work: Coroutine[Any, Any, R]) -> R:
+        task, cancellation = asyncio.ensure_future(work), None
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as error:
+                cancellation = error
+        try:
+            return task.result()
+        finally:
+            if cancellation:
+                raise cancellation
 
     async def wait(self, signal: Signal[Any], seconds: float | None) -> bool:
         if not signal.done():

@@ -43,9 +43,10 @@ class Store:
             raise ValueError("prefix must be a str that is not empty")
         if (timeout := checks.seconds("redis_timeout", redis_timeout)) > 3600:
             raise ValueError("redis_timeout must be at most 3600 seconds")
+        max_bytes = checks.count("max_bytes", max_bytes)
         self.memory = Memory(
             checks.count("max_size", max_size),
-            checks.count("max_bytes", max_bytes),
+            1 if self.mode == "redis" else max_bytes,  # so that the memo holds no prompt either
             checks.function("clock", clock),
             for_llm,
         )

@@ -8,6 +8,7 @@ from .._base.constants import CHUNK_OVERHEAD, MAX_BYTES, MAX_RECORDED_BYTES
 from .._base.fork import ForkAware
 from .._caches.exchange import Exchange, report
 from .._core import Recorder
+from .._storage.runners import LONG_COPY
 from ._freshness import Fields, lifetime
 
 Decoder = Callable[[list[bytes], bytes], Iterable[bytes]]  # of chunks, given their coding
@@ -78,6 +79,8 @@ class Recording:
         self._share: _Share | None = None
         self.recorder.room = _FREE_BYTES
         self._coding, found = headers.get(b"content-encoding", b""), exchange.found
+        if self._coding == b"identity":
+            self._coding = b""
         if (seconds := lifetime(headers, found.stream)) < math.inf:
             exchange.limit_lifetime(seconds)
         if not found.stream and headers.get(b"content-type", b"").startswith(_STREAMED):
@@ -103,14 +106,13 @@ class Recording:
 
     async def finish(self, last: bytes = b"") -> bytes | None:
         """Store what may be stored. Return the whole answer, or None if there is none."""
-        exchange = self._exchange
+        exchange, size = self._exchange, self.recorder.size + len(last)
         try:
-            body = None
+            is_long = size * (_DECODING_COST if self._coding else 1) >= LONG_COPY
             if self.is_open:
-                is_whole = not (self.recorder.count or self._coding)
-                body = last if is_whole else await self._whole_body(last)
-            if body is not None and len(body) <= MAX_BYTES and await exchange.finish(body):
-                return exchange.found.body
+                storing = self._store(last, is_long)
+                if await (exchange.runner.complete(storing) if is_long else storing):
+                    return exchange.found.body
         except Exception as error:
             report("storing", error)
         finally:
@@ -118,16 +120,15 @@ class Recording:
         exchange.ask_for_all()
         return None
 
-    async def _whole_body(self, last: bytes) -> bytes | None:
-        chunks, size = self.recorder.close(), self.recorder.size + len(last)
+    async def _store(self, last: bytes, is_long: bool) -> bool:
+        chunks = self.recorder.close()
         if last:
             chunks.append(last)
-        if self._coding not in (b"", b"identity"):
-            runner = self._exchange.runner
-            return await runner.copy(_DECODING_COST * size, lambda: self._decoded(chunks))
-        if len(chunks) == 1:
-            return chunks[0]
-        return await self._exchange.runner.copy(size, lambda: b"".join(chunks))
+        whole = self._decoded if self._coding else b"".join
+        body = (
+            await self._exchange.runner.offload(lambda: whole(chunks)) if is_long else whole(chunks)
+        )
+        return body is not None and len(body) <= MAX_BYTES and await self._exchange.finish(body)
 
     def _decoded(self, chunks: list[bytes]) -> bytes | None:
         plain, share = Recorder(), _Share()
