@@ -111,6 +111,11 @@ SEEDS = {
     stream: [
         b"".join(events("a", "b")),
         _sse(
+            {"choices": [{"delta": {"content": "a"}, "logprobs": {"content": [-0.5]}}], "id": 1},
+            {"choices": [{"delta": {"content": [{"type": "thinking", "thinking": "b"}]}}]},
+        )
+        + b"".join(events("c")),
+        _sse(
             {"choices": [{"delta": {"tool_calls": [{"index": 0, "function": {"arguments": "{"}}]}}]}
         )
         + b"".join(events()),
@@ -126,7 +131,9 @@ SEEDS = {
                 "index": 0,
                 "delta": {"type": "x", "partial_json": "{}"},
             },
-            {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+            {"type": "content_block_delta", "index": 0, "delta": {"citation": {"a": 1}}},
+            {"type": "content_block_stop", "index": 0, "incomplete": 0},
+            {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"a": 2}},
             {"type": "message_stop"},
         ),
     ],

@@ -63,6 +63,8 @@ def test_a_stream_is_an_entry_of_its_own(cache):
         (WHOLE.replace(b'"index": 0', b'"index": 1', 1), False),
         (b'data: {"error": {"message": "x"}}\n\n' + WHOLE, False),
         (b"data: [1]\n\n" + WHOLE, False),
+        (b' {"error": "x"}\n\n' + WHOLE, False),
+        (WHOLE.replace(b"data: [DONE]", b'{"error": "x"}\n\ndata: [DONE]'), False),
         (WHOLE + WHOLE, False),
         (b"".join(events()), False),
     ],

@@ -49,7 +49,11 @@ cdef int read_events(Workspace work, bytes body) except -1:
         elif take_name(&line, b"event", 5):
             if says(stripped(line), b"error", 5):
                 return BROKEN
-        elif line.start == line.end:
+        elif line.start != line.end:
+            text = stripped(line)
+            if text.start < text.end and text.start[0] in b"{[":  # an error, as bare JSON
+                return BROKEN
+        else:
             text, data = stripped(Span(work.text.start, data)), work.text.start
             if text.start == text.end:
                 continue

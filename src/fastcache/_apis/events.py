@@ -11,8 +11,8 @@ def events_of(body: bytes) -> tuple[list[Json], bool]:
         name, _, value = line.partition(b":")
         if name == b"data":
             data.append(value)
-        elif name == b"event" and value.strip() == b"error":
-            raise ValueError("the stream carries an error")
+        elif (name == b"event" and value.strip() == b"error") or name.lstrip()[:1] in (b"{", b"["):
+            raise ValueError("the stream carries an error")  # some servers write one as bare JSON
         elif not line and data:
             if text := b"\n".join(data).strip():
                 if is_done:
