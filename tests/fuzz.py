@@ -66,20 +66,24 @@ def envelope(data):
                 assert entry.tokens == tokens and len(entry.body) <= 255 * len(held)
 
 
+STREAMED = [
+    (end, [each.probe(kind, chat(stream=True, store=False), "a") for each in twins.engines])
+    for kind, end in (("chat", b"[DONE]"), ("responses", b"response"), ("messages", b"message"))
+]
+
+
 def stream(data):
-    """Both cores judge it alike, and a stream that is stored has its end and can be read."""
-    for kind, end in (("chat", b"[DONE]"), ("responses", b"response"), ("messages", b"message")):
-        request = chat(stream=True, store=False)
-        if twins.agree(kind, request, data)[-1] is not None:
-            assert end in data or b"\\u" in data
+    """Both cores read and judge it alike, and a stream that is stored has its end."""
+    for end, lookups in STREAMED:
+        ours, theirs = (outcome(found.assemble, data, False) for found in lookups)
+        assert json.dumps(ours, sort_keys=True) == json.dumps(theirs, sort_keys=True)
+        entry = twins.engines[0].make_entry(lookups[0], data, None)
+        twin = None if theirs == "refused" else twins.engines[1].make_entry(lookups[1], data, None)
+        assert (entry and entry.tokens) == (twin and twin.tokens)
+        if entry:
+            assert entry.body == data and (end in data or b"\\u" in data)
             assert data.endswith((b"\n", b"\r")) or not data.splitlines()[-1].startswith(b"data:")
-            found = twins.engines[0].probe(kind, request, scope="a").as_answered(data, None, None)
-            assert isinstance(found.json(), dict)
-        answers = [
-            outcome(each.probe(kind, request, scope="a").assemble, data, False)
-            for each in twins.engines
-        ]
-        assert len({json.dumps(each, sort_keys=True) for each in answers}) == 1
+            assert isinstance(lookups[0].as_answered(data, None, None).json(), dict)
 
 
 def _sse(*payloads):
