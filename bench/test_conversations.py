@@ -1,6 +1,8 @@
 """Lookups of agents' growing conversations, where each request is a first sight."""
 
+import functools
 import json
+import math
 import random
 import statistics
 import time
@@ -40,42 +42,44 @@ def recipe(cache, kind, request):
     cache[key] = ANSWERS[kind]
 
 
-def interleaved(kind, count):
-    """Turn by turn. Making text is slow, so conversations past the twelfth differ at the start."""
-    models = [
+@functools.cache
+def twelve(kind):
+    return [
         list(map(workloads.as_text, traffic.conversation(random.Random(n), 40, kind == "messages")))
         for n in range(12)
     ]
+
+
+def interleaved(kind, count):
+    """Turn by turn. Making text is slow, so conversations past the twelfth differ at the start."""
     start = b'"user","content":"'
     for turn in range(40):
         for n in range(count):
-            yield models[n % 12][turn].replace(start, b"%b%d " % (start, n), 1)
+            yield twelve(kind)[n % 12][turn].replace(start, b"%b%d " % (start, n), 1)
 
 
 @pytest.mark.parametrize("form", ["bytes", "dict"])
 @pytest.mark.parametrize(
     ("row", "kind", "count", "rounds"),
     [
-        ("12 at once", "chat", 12, 5),
-        ("12 at once, Anthropic's shape", "messages", 12, 5),
+        ("12 at once", "chat", 12, 15),
+        ("12 at once, Anthropic's shape", "messages", 12, 15),
         ("1,000 at once", "chat", 1000, 1),
     ],
 )
 def test_turns(form, row, kind, count, rounds):
     """Each contender gets a request just after it has been received or parsed, as in a server."""
     make = json.loads if form == "dict" else lambda text: bytes(bytearray(text))
-    means = {"fastcache": [], "recipe": []}
     for _ in range(rounds):
-        contenders = {
-            "fastcache": (ours, LLMCache(), []),
-            "recipe": (recipe, cachebox.TTLCache(100_000, 3600), []),
-        }
-        for text in interleaved(kind, count):
-            for run, cache, times in contenders.values():
-                request, start = make(text), time.perf_counter()
+        for who, run, cache in [
+            ("fastcache", ours, LLMCache()),
+            ("recipe", recipe, cachebox.TTLCache(100_000, 3600)),
+        ]:
+            times = []
+            for request in map(make, interleaved(kind, count)):
+                start = time.perf_counter()
                 run(cache, kind, request)
                 times.append(time.perf_counter() - start)
-        for who, (_, _, times) in contenders.items():
-            means[who].append(statistics.mean(times) * 1e6)
-    for who, each in means.items():
-        TURNS.add(row, who if form == "bytes" else f"{who}, dict", min(each))
+            column = who if form == "bytes" else f"{who}, dict"
+            best = TURNS.rows.get(row, {}).get(column, math.inf)
+            TURNS.add(row, column, min(best, statistics.mean(times) * 1e6))

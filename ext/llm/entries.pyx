@@ -1,6 +1,9 @@
 """The memory tier of DualCache and LLMCache: immutable entries, and the memo's share of bytes."""
 
 cimport cython
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint32_t
@@ -9,7 +12,20 @@ from ..constants cimport BLOCK_BYTES, ENTRY_OVERHEAD, MEMO_SHARE, SLACK_SHARE
 from ..sync cimport fc_acquire, fc_now, fc_release
 from ..map.table cimport EVICTIONS, EXPIRATIONS, FENCED, HITS, REPLACED, STORED, Map, Table, Write
 
-from fastcache._base.compression import restore
+import sysconfig
+
+from fastcache._base.compression import restore, restore_into, restored_size
+
+cdef bint IS_FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
+
+
+cdef bytes restored(bytes data):
+    """As `restore`, less a copy. Without the GIL, cramjam does not write into a memoryview."""
+    if IS_FREE_THREADED:
+        return restore(data)
+    cdef bytes body = PyBytes_FromStringAndSize(NULL, restored_size(data))
+    restore_into(data, PyMemoryView_FromMemory(body, len(body), PyBUF_WRITE))
+    return body
 
 
 @cython.final
@@ -25,7 +41,7 @@ cdef class Entry:
 
     @property
     def body(self):
-        return restore(self.data) if self.is_compressed else self.data
+        return restored(self.data) if self.is_compressed else self.data
 
 
 @cython.final

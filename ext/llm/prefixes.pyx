@@ -37,11 +37,11 @@ cdef str KEY = "block"  # plans have another
 @cython.no_gc
 cdef class Block:
     cdef str scope
-    cdef bytes text
     cdef char before[32]  # the digest of all that comes before it
     cdef char after[32]
     cdef uint64_t next_slot  # of the block that followed it last time. Only this ever changes
     cdef object state  # it is only ever copied
+    cdef uint8_t text[BLOCK_BYTES]
 
 
 cdef Block START = Block.__new__(Block)
@@ -79,7 +79,7 @@ cdef class Prefixes:
             if block is not None:
                 found += 1
             elif note(self, slot) and kept <= growth * found:
-                block = new_block(last, scope, at)
+                block = new_block(work, last, scope, at)
                 keep(self.entries, block, slot, seen, ttl)
                 kept += 1
             else:
@@ -104,7 +104,7 @@ cdef inline Block find(
     if (
         block is not None and same_text(<PyObject*>block.scope, <PyObject*>scope)
         and not memcmp(block.before, last.after, 32)
-        and not memcmp(<const char*>block.text, text, BLOCK_BYTES)
+        and not memcmp(block.text, text, BLOCK_BYTES)
     ):
         return block
     return None
@@ -128,10 +128,11 @@ cdef int note_more(
     return 0
 
 
-cdef Block new_block(Block last, str scope, const uint8_t* text):
+cdef Block new_block(Workspace work, Block last, str scope, const uint8_t* text):
     cdef Block block = Block.__new__(Block)
-    block.scope, block.text, block.state = scope, text[:BLOCK_BYTES], last.state.copy()
-    block.state.update(block.text)
+    block.scope, block.state = scope, last.state.copy()
+    block.state.update(work.showing(text, BLOCK_BYTES))
+    memcpy(block.text, text, BLOCK_BYTES)
     cdef bytes digest = block.state.digest()
     memcpy(block.before, last.after, 32)
     memcpy(block.after, <const char*>digest, 32)

@@ -126,15 +126,15 @@ class Exchange:
         if tier:
             self._has_begun_call = True
             tier.calls.begin(self._key)
-        until = time.monotonic() + (min(flights.timeout, max_wait) if max_wait else flights.timeout)
-        calls, has_waited = 0, False
+        calls, until = 0, None
         while call := await self._call_to_wait_for(calls < _CALLS_WAITED_FOR):
-            (ended, deadline), has_waited = call, True
+            ended, deadline = call
+            until = until or time.monotonic() + min(flights.timeout, max_wait or math.inf)
             in_time = await self.runner.wait(ended, min(until, deadline) - time.monotonic())
             if await self._recall() or not in_time:
                 break
             calls += ended.result()
-        if has_waited and self.found.hit:
+        if until and self.found.hit:
             flights.count_coalesced()
 
     async def _call_to_wait_for(self, would_wait: bool) -> tuple[Signal[bool], float] | None:
