@@ -1,27 +1,23 @@
 """Redis as a second tier, and the threads behind it.
 
-They start at first use. One sends the queue's writes and tends the provider calls. One follows the
+One sends the queue's writes and tends the provider calls. One follows the
 invalidation log, and probes after an outage. One cuts off blocking reads that have lasted too long.
 """
 
 import codecs
 import contextlib
-import threading
 import time
-from collections.abc import Awaitable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..._base.errors import RedisUnavailable
-from ..._base.fork import ForkAware
-from ..._base.stats import Counters, Stats
+from ..._base.stats import Stats
 from .. import at_exit
-from ..calls import Calls
 from ..memory import Memory
-from ..queue import Write, WriteQueue
-from ..runners import Runner, Signal
+from ..queue import Write
+from ..runners import Runner
 from ..tags import Tags, Target
-from ..tier import CALL, FILL, Intent, Miss, Stored
+from ..tier import CALL, FILL, Intent, Miss, SecondTier, Stored
 from . import scripts
 from .breaker import Breaker
 from .client import Client, Refusal, describe
@@ -40,71 +36,35 @@ _PROBE_SECONDS = 0.1
 _WATCH_SECONDS = 0.25
 
 
-class RedisTier(ForkAware):
+class RedisTier(SecondTier):
+    name = "redis"
+
     def __init__(
         self, source: Any, prefix: str, timeout: float, memory: Memory, for_asyncio: bool
     ) -> None:
-        super().__init__()
         settings = read_settings(source)
         for each in (settings, *settings.sentinels):  # fail now if they cannot be used
             each.connection(for_asyncio=False)
         if for_asyncio and not settings.cluster:
             settings.connection(for_asyncio=True)
         timeout = min(timeout, settings.timeout)
-        self._patience = patience = max(timeout, 0.5)
-        self._names, self._counters = Namespace(prefix), Counters[str]()
+        super().__init__(memory, patience := max(timeout, 0.5))
+        self._names = Namespace(prefix)
         self._server = server = Server(settings, patience + _LISTEN_SECONDS)
         self._client = Client(server, patience, patient=True)
         self._listener = Client(server, patience + _LISTEN_SECONDS, patient=True)
         self._breaker = Breaker()
         self._log = InvalidationLog(self._names.log, server, memory)
-        self.queue = WriteQueue(memory.overtaken)
         self._lookups = Lookups(server, self._names, self.queue)
         self._reads = Reads(server, self._lookups, self._breaker, timeout)
-        self.calls = Calls(self.queue.wake)
         self._writes = Writes(self._client, server, self._names, self._log, memory, self.calls)
-        self._is_closed = self._was_started = False
-        self.after_fork()
-
-    def after_fork(self) -> None:
-        self._threads: list[threading.Thread] = []
-        self._closing = threading.Event()
-        self._first_contact = Signal[None]()
-        self._is_started_up = False
-        self.workers = ThreadPoolExecutor(16, "fastcache")
-
-    def resume(self) -> None:
-        if self._was_started:  # the inherited memory tier must hear invalidations from the start
-            self.start()
-
-    # Starting
-
-    @property
-    def is_ready(self) -> bool:
-        return self._is_started_up and not self._breaker.is_open
 
     @property
     def is_away(self) -> bool:
         return self._breaker.is_open
 
-    def start(self) -> bool:
-        if not self._threads:
-            with self.lock:
-                if not self._threads and not self._is_closed:
-                    self._was_started, self._give_up_at = True, time.monotonic() + self._patience
-                    at_exit.closers.add(self.close_now)
-                    self._threads = [
-                        threading.Thread(target=run, name="fastcache", daemon=True)
-                        for run in (self._send_writes, self._follow_log, self._watch_reads)
-                    ]
-                    for thread in self._threads:
-                        thread.start()
-        return not self._is_closed
-
-    async def become_ready(self, runner: Runner) -> bool:
-        if not self._is_started_up and self.start():
-            await runner.wait(self._first_contact, max(self._give_up_at - time.monotonic(), 0))
-        return self.is_ready
+    def _watchers(self) -> list[Callable[[], None]]:
+        return [self._follow_log, self._watch_reads]
 
     # Reading
 
@@ -129,17 +89,10 @@ class RedisTier(ForkAware):
             self._breaker.wrote(error)
             raise _unavailable("the invalidation", error) from None
 
-    def _send_writes(self) -> None:
-        while not self.queue.is_stopped:
-            batch = self.queue.take(self.calls.seconds_to_chores)
-            self.queue.settle(batch, self._send(batch) if batch else None)
-            with contextlib.suppress(Exception):  # a call that is not renewed lapses
-                self.calls.tend(
-                    None if self._breaker.is_open or self._is_closed else self._writes.renew
-                )
+    def _poll_calls(self, keys: list[str], renews: bool) -> set[str]:
+        return self._writes.renew(keys, renews)
 
     def _send(self, batch: list[Write]) -> Exception | None:
-        entries = sum([write.entry is not None for write in batch])
         error: Exception | None = ConnectionError()
         if not self._breaker.is_open:
             try:
@@ -147,12 +100,8 @@ class RedisTier(ForkAware):
                 error = None
             except Exception as raised:
                 error = raised.with_traceback(None)
-            stored = sum([write.is_stored for write in batch])
-            self._counters.add("writes", stored)
-            if error or stored:
+            if error or any(write.is_stored for write in batch):
                 self._breaker.wrote(error)
-        if error:
-            self._counters.add("write_errors", entries)
         return error and _unavailable("the write", error)
 
     # Watching
@@ -187,9 +136,7 @@ class RedisTier(ForkAware):
                 self._log.catch_up(self._listener)
             self._breaker.close()
         finally:
-            if not self._first_contact.done():
-                self._is_started_up = not self._is_closed
-                self._first_contact.set_result(None)
+            self._note_contact()
 
     def _ping(self, client: Client) -> None:
         """Names from several slots find out a cluster, and then reach each of its primaries."""
@@ -225,31 +172,21 @@ class RedisTier(ForkAware):
         return {"ok": True, "error": None, "latency": time.perf_counter() - start}
 
     def stats(self) -> Stats:
-        return {
-            "available": not self._breaker.is_open,
+        return super().stats() | {
             "errors": self._breaker.errors,
-            "queued": len(self.queue),
-            "dropped_writes": self.queue.dropped,
             "lost_logs": self._log.losses,
             "damaged": self._lookups.damaged,
-        } | {name: self._counters[name] for name in ("writes", "write_errors")}
+        }
 
     # Ending
 
     def abandon(self) -> None:
-        with self.lock:
-            self._is_closed, self._is_started_up = True, False
-        self._closing.set()
-        self.queue.stop()
-        self.workers.shutdown(wait=False)
+        super().abandon()
         self._reads.close()
         self._listener.close()
 
     def close_now(self) -> None:
-        self.workers.shutdown()
-        self.abandon()
-        for thread in self._threads:
-            thread.join()
+        super().close_now()
         self._reads.threads.shutdown()
         self._client.close()
         self._server.disconnect()
@@ -257,7 +194,7 @@ class RedisTier(ForkAware):
     async def close(self, runner: Runner) -> None:
         if runner.is_async:
             await self._reads.close_this_loops()
-        await runner.offload(self.close_now)
+        await super().close(runner)
 
 
 def _unavailable(what: str, error: Exception) -> RedisUnavailable:
