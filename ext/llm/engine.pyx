@@ -110,7 +110,7 @@ cdef class FastPath:
         self, kind, request, *, scope, vary=None, bint bypass=False, bint refresh=False,
         max_age=None, cache_sampled=None,
     ):
-        """Find the answer to a request. Never raises for what a client sent, or for Redis.
+        """Find the answer to a request. Never raises for what a client sent, or for a tier.
 
         The arguments are those of `fetch`. After a miss, give the result to `store`.
         """

@@ -107,6 +107,25 @@ cdef class EntryMap:
             entries += self.map.values(self.embeddings)
         return entries
 
+    def started_by(self, double for_answers, double for_copies, covers, /):
+        cdef Entry entry
+        cdef dict by_model, verdicts = {}
+        cdef list found = []
+        for entry in self.entries():
+            if entry.started > (for_copies if entry.is_copy else for_answers):
+                continue
+            if covers is not None:
+                by_model = verdicts.get(entry.scope)
+                if by_model is None:
+                    by_model = verdicts[entry.scope] = {}
+                verdict = by_model.get(entry.model)
+                if verdict is None:
+                    verdict = by_model[entry.model] = covers(entry.scope, entry.model)
+                if not verdict:
+                    continue
+            found.append(entry)
+        return found
+
     def clear_memo(self):
         self.map.sweep(self.memo, INFINITY, REPLACED)
 

@@ -23,6 +23,7 @@ cdef class Lookup:
     cdef readonly Entry entry
     cdef Status state
     cdef double now
+    cdef str second_tier
     cdef readonly str reason
     cdef bytes restored  # the body of a compressed entry, once it has been asked for
     cdef object answer  # after a call: its body, what it returned, and the cached usage

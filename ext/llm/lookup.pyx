@@ -29,7 +29,7 @@ cdef class Lookup:
         reason, detail: why it was a bypass; for "invalid" and "too_large", the cause in words.
         body: the answer's bytes, if there is one yet. `json()` parses it.
         response: what `call` returned in `fetch`.
-        tier, age: on a hit, "memory" or "redis", and the seconds since it was stored.
+        tier, age: on a hit, "memory", "redis" or "disk", and the seconds since it was stored.
         key, digest: the key, and 12 digits of it that are safe to log.
         kind, model, stream: of the request.
         usage, cached_usage: the answer's usage object, and the part that came from the cache.
@@ -50,7 +50,7 @@ cdef class Lookup:
 
     @property
     def tier(self):
-        return None if self.state >= MISS else "memory" if self.state == MEMORY_HIT else "redis"
+        return None if self.state >= MISS else "memory" if self.state == MEMORY_HIT else self.second_tier
 
     @property
     def body(self):
@@ -146,8 +146,9 @@ cdef class Lookup:
             give_back(work)
         return assembly.assemble(APIS[self.kind].streams, body, to_store=to_store)
 
-    def as_hit(self, Entry entry not None, bint from_second_tier, double now):
-        cdef Lookup found = new_lookup(self.plan, SECOND_TIER_HIT if from_second_tier else MEMORY_HIT)
+    def as_hit(self, Entry entry not None, str tier not None, double now):
+        cdef Lookup found = new_lookup(self.plan, MEMORY_HIT if tier == "memory" else SECOND_TIER_HIT)
+        found.second_tier = tier
         found.entry, found.now, found.started, found.replaces = entry, now, self.started, True
         return found
 

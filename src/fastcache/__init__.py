@@ -1,7 +1,7 @@
 """An exact-match LLM response cache."""
 
 from ._apis.scopes import Caller
-from ._base.errors import RedisUnavailable
+from ._base.errors import RedisUnavailable, TierUnavailable
 from ._caches.config import CacheConfig
 from ._caches.dual import AsyncDualCache, DualCache
 from ._caches.llm import AsyncLLMCache, LLMCache
@@ -19,6 +19,7 @@ __all__ = [
     "Lookup",
     "MemoryCache",
     "RedisUnavailable",
+    "TierUnavailable",
     "canonical_json",
     "canonicalize",
     "make_key",

@@ -15,7 +15,11 @@ class TooLarge(ValueError):
     """JSON past the limit on size or depth."""
 
 
-class RedisUnavailable(ConnectionError):
+class TierUnavailable(ConnectionError):
+    """An invalidation did not reach the second tier, whether that is Redis or a file."""
+
+
+class RedisUnavailable(TierUnavailable):
     """An invalidation, or a write in redis mode, did not reach Redis."""
 
 

@@ -1,12 +1,13 @@
 """Counters, and the parts of `stats()` that every cache has."""
 
 import collections
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from .fork import ForkAware
 
 K = TypeVar("K")
 Stats = dict[str, Any]
+Tier = Literal["memory", "redis", "disk"]
 
 
 class Counters(ForkAware, Generic[K]):
@@ -30,10 +31,10 @@ def memory_stats(hits: int, misses: int, **others: int) -> Stats:
     return rate(hits, misses) | others
 
 
-def tier_stats(mode: str, memory_hits: int, redis_hits: int, misses: int) -> Stats:
-    return rate(memory_hits + redis_hits, misses) | {
+def tier_stats(mode: str, tier: str, memory_hits: int, tier_hits: int, misses: int) -> Stats:
+    return rate(memory_hits + tier_hits, misses) | {
         "by_tier": {
-            "memory": rate(memory_hits, 0 if mode == "redis" else redis_hits + misses),
-            "redis": rate(redis_hits, 0 if mode == "memory" else misses),
+            "memory": rate(memory_hits, 0 if mode == "redis" else tier_hits + misses),
+            tier: rate(tier_hits, 0 if mode == "memory" else misses),
         }
     }

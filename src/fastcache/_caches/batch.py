@@ -61,7 +61,7 @@ class Batch(Exchange):
                 missing.append(key)
         self._missing = missing
         if not missing:
-            self.found = self._whole.as_hit(_NOT_JOINED, False, 0)  # until `_complete_hit`
+            self.found = self._whole.as_hit(_NOT_JOINED, "memory", 0)  # until `_complete_hit`
         elif len(missing) < len(self._order):
             self.request = with_inputs(self._original, [self._inputs[key] for key in missing])
             self.is_reduced, self.is_partial = True, bool(items)
@@ -85,8 +85,9 @@ class Batch(Exchange):
         created = min([entry.created for entry in entries])
         deadline = min([entry.deadline for entry in entries])
         entry = Entry(self._key, body, created, deadline, self._whole.started)
-        is_read = self.service.store.tier is not None and any(h.tier != "memory" for h in hits)
-        self.found = self._whole.as_hit(entry, is_read, now)
+        store = self.service.store
+        is_read = store.tier is not None and any(hit.tier != "memory" for hit in hits)
+        self.found = self._whole.as_hit(entry, store.tier_name if is_read else "memory", now)
         self.found.parts = list(self._lookups)
 
     # Before the call

@@ -1,4 +1,4 @@
-"""DualCache and AsyncDualCache: str keys and bytes values, in memory and in Redis."""
+"""DualCache and AsyncDualCache: str keys and bytes values, in memory and in a second tier."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -9,7 +9,7 @@ from .._base.stats import Counters, Stats, tier_stats
 from .._core import Entry
 from .._storage.queue import Write
 from .._storage.runners import ASYNC, BLOCKING, run_blocking
-from .._storage.store import Mode, Store
+from .._storage.store import Mode, Path, Store
 from .._storage.tier import LOOK
 from .lifecycle import Awaited, Blocking
 
@@ -33,19 +33,23 @@ class BaseDualCache:
         max_size: int = 100_000,
         max_bytes: int = 256 * 1024 * 1024,
         redis: Any = None,
+        path: Path | None = None,
+        max_disk_bytes: int = 4 * 1024**3,
         prefix: str = "fastcache",
         mode: Mode | None = None,
         redis_timeout: float = 0.1,
         clock: Callable[[], float] | None = None,
     ) -> None:
-        """An invalid option raises TypeError or ValueError, by name. Nothing connects until first use.
+        """An invalid option raises TypeError or ValueError, by name.
 
         Args:
             ttl: seconds that a value is kept, unless `set` says otherwise.
             max_size, max_bytes: the entries and the bytes that memory holds.
             redis: a URL, or a redis-py client whose settings are copied.
-            prefix: the start of names in Redis. Give each use its own, since `clear` erases it all.
-            mode: "memory", "dual" (both tiers, the default with `redis`) or "redis".
+            path: a file that the processes of one host share, in place of Redis. It is made if need be.
+            max_disk_bytes: the most that the file and its log take.
+            prefix: sets entries apart in the second tier. Give each use its own, since `clear` erases it all.
+            mode: "memory", "dual" (both tiers, the default with `redis` or `path`) or "redis".
             redis_timeout: seconds after which a read from Redis is a miss.
             clock: returns the time in seconds, for tests.
         """
@@ -56,6 +60,8 @@ class BaseDualCache:
             max_size=max_size,
             max_bytes=max_bytes,
             redis=redis,
+            path=path,
+            max_disk_bytes=max_disk_bytes,
             prefix=prefix,
             mode=mode,
             redis_timeout=redis_timeout,
@@ -66,17 +72,17 @@ class BaseDualCache:
 
     def stats(self) -> Stats:
         """Return this process's counters."""
-        counts = self._counters
+        counts, store = self._counters, self._store
         rates = tier_stats(
-            self._store.mode, self._entries.hits(), counts["redis"], counts["misses"]
+            store.mode, store.tier_name, self._entries.hits(), counts["read"], counts["misses"]
         )
         return rates | {"writes": counts["writes"]} | self._store.stats()
 
     async def _read(self, keys: list[str]) -> dict[str, bytes]:
-        """The values in Redis of keys that are not in memory."""
+        """The values in the second tier of keys that are not in memory."""
         results = await self._store.read(self._runner, keys, None, None, LOOK) if keys else []
         found = {entry.key: entry.body for entry in results if isinstance(entry, Entry)}
-        self._counters.add("redis", len(found))
+        self._counters.add("read", len(found))
         self._counters.add("misses", len(keys) - len(found))
         return found
 
@@ -112,7 +118,7 @@ class BaseDualCache:
 
 
 class DualCache(BaseDualCache, Blocking):
-    """Bytes by key, in memory and optionally in Redis. Thread-safe.
+    """Bytes by key, in memory and optionally in Redis or a file. Thread-safe.
 
         with DualCache(redis="redis://localhost", prefix="scores") as cache:
             cache.set("a", b"0.93", ttl=60)
@@ -121,7 +127,7 @@ class DualCache(BaseDualCache, Blocking):
     """
 
     def get(self, key: str, default: D | None = None) -> bytes | D | None:
-        """Return the key's value, or `default`. If Redis does not answer, that is a miss."""
+        """Return the key's value, or `default`. If the second tier does not answer, that is a miss."""
         if entry := self._entries.get(key if type(key) is str else (key := checks.key(key))):
             return entry.body
         return run_blocking(self._read([key])).get(key, default)
@@ -147,7 +153,7 @@ class DualCache(BaseDualCache, Blocking):
         return run_blocking(self._store.erase(BLOCKING, _key_list(keys)))
 
     def warm(self, keys: Iterable[str]) -> int:
-        """Load keys from Redis into memory. Return how many of them memory now holds."""
+        """Load keys from the second tier into memory. Return how many of them memory now holds."""
         return run_blocking(self._warm(keys))
 
 
@@ -155,7 +161,7 @@ class AsyncDualCache(BaseDualCache, Awaited):
     """DualCache for asyncio: every method but `stats` is awaited."""
 
     async def get(self, key: str, default: D | None = None) -> bytes | D | None:
-        """Return the key's value, or `default`. If Redis does not answer, that is a miss."""
+        """Return the key's value, or `default`. If the second tier does not answer, that is a miss."""
         if entry := self._entries.get(key if type(key) is str else (key := checks.key(key))):
             return entry.body
         return (await self._read([key])).get(key, default)
@@ -181,5 +187,5 @@ class AsyncDualCache(BaseDualCache, Awaited):
         return await self._store.erase(ASYNC, _key_list(keys))
 
     async def warm(self, keys: Iterable[str]) -> int:
-        """Load keys from Redis into memory. Return how many of them memory now holds."""
+        """Load keys from the second tier into memory. Return how many of them memory now holds."""
         return await self._warm(keys)

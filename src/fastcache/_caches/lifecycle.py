@@ -17,11 +17,11 @@ class Blocking:
         return run_blocking(self._store.erase(BLOCKING, EVERYTHING))
 
     def health(self) -> Stats:
-        """Try Redis's reads and writes. `["ok"]` is the verdict, and `["redis"]["error"]` why not."""
+        """Try the second tier. `["ok"]` is the verdict; `["redis"]` or `["disk"]` has the error."""
         return run_blocking(self._store.health(BLOCKING))
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Wait for queued Redis writes. Return False if one failed, or time ran out."""
+        """Wait for queued writes. Return False if one failed, or time ran out."""
         return run_blocking(self._store.flush(BLOCKING, timeout))
 
     def close(self) -> None:
@@ -44,11 +44,11 @@ class Awaited:
         return await self._store.erase(ASYNC, EVERYTHING)
 
     async def health(self) -> Stats:
-        """Try Redis's reads and writes. `["ok"]` is the verdict, and `["redis"]["error"]` why not."""
+        """Try the second tier. `["ok"]` is the verdict; `["redis"]` or `["disk"]` has the error."""
         return await self._store.health(ASYNC)
 
     async def flush(self, timeout: float | None = None) -> bool:
-        """Wait for queued Redis writes. Return False if one failed, or time ran out."""
+        """Wait for queued writes. Return False if one failed, or time ran out."""
         return await self._store.flush(ASYNC, timeout)
 
     async def close(self) -> None:

@@ -13,7 +13,7 @@ from .llm_base import BaseLLMCache, CallStopped
 
 
 class LLMCache(BaseLLMCache, FastPath, Blocking):
-    """An exact-match cache of LLM answers, in memory and optionally in Redis. Thread-safe.
+    """An exact-match cache of LLM answers, in memory and optionally in Redis or a file. Thread-safe.
 
         cache = LLMCache(redis="redis://localhost")
         found = cache.fetch("chat", request, call_the_provider, scope="api_key:42")
@@ -75,7 +75,7 @@ class LLMCache(BaseLLMCache, FastPath, Blocking):
     def invalidate(self, kind: Kind, request: object, *, scope: Scope, vary: object = None) -> bool:
         """Remove a request's answer everywhere, and return whether there was one.
 
-        Like `purge` and `clear`, it raises RedisUnavailable if it did not reach Redis.
+        Like `purge` and `clear`, it raises TierUnavailable if it did not reach the second tier.
         """
         return run_blocking(self._invalidate(BLOCKING, kind, request, scope, vary))
 
@@ -109,7 +109,7 @@ class AsyncLLMCache(BaseLLMCache, Awaited):
         max_age: float | None = None,
         cache_sampled: bool | None = None,
     ) -> Lookup:
-        """Find the answer to a request. Never raises for what a client sent, or for Redis.
+        """Find the answer to a request. Never raises for what a client sent, or for a tier.
 
         The arguments are those of `fetch`. After a miss, give the result to `store`.
         """

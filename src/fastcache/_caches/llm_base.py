@@ -11,7 +11,7 @@ from .._base import checks
 from .._base.stats import Stats
 from .._core import Lookup
 from .._storage.runners import Runner
-from .._storage.store import Mode, Store
+from .._storage.store import Mode, Path, Store
 from .._storage.tags import filter_for
 from .batch import exchange_for
 from .config import CacheConfig
@@ -35,6 +35,8 @@ class BaseLLMCache:
         max_size: int = 100_000,
         max_bytes: int = 256 * 1024 * 1024,
         redis: Any = None,
+        path: Path | None = None,
+        max_disk_bytes: int = 4 * 1024**3,
         prefix: str = "fastcache",
         mode: Mode | None = None,
         redis_timeout: float = 0.1,
@@ -48,7 +50,7 @@ class BaseLLMCache:
         accept: Callable[[Any], object] | None = None,
         clock: Callable[[], float] | None = None,
     ) -> None:
-        """An invalid option raises TypeError or ValueError, by name. Nothing connects until first use.
+        """An invalid option raises TypeError or ValueError, by name.
 
         Args:
             ttl: seconds that an answer is kept. The default is an hour, and a day for embeddings.
@@ -56,8 +58,10 @@ class BaseLLMCache:
             max_size: answers in memory. Embeddings have as many places again.
             max_bytes: the bytes that memory holds in all.
             redis: a URL, or a redis-py client whose settings are copied.
-            prefix: the start of names in Redis. Caches that share entries have the same one.
-            mode: "memory", "dual" (both tiers, the default with `redis`) or "redis".
+            path: a file that the processes of one host share, in place of Redis. It is made if need be.
+            max_disk_bytes: the most that the file and its log take.
+            prefix: sets entries apart in the second tier. Caches that share entries have the same one.
+            mode: "memory", "dual" (both tiers, the default with `redis` or `path`) or "redis".
             redis_timeout: seconds after which a read from Redis is a miss.
             coalesce_timeout: seconds that a request waits for an equal one's call.
             cache_sampled: cache requests that have neither temperature 0 nor a seed.
@@ -87,6 +91,8 @@ class BaseLLMCache:
             max_size=max_size,
             max_bytes=max_bytes,
             redis=redis,
+            path=path,
+            max_disk_bytes=max_disk_bytes,
             prefix=prefix,
             mode=mode,
             redis_timeout=redis_timeout,

@@ -7,7 +7,7 @@ from typing import Any
 from .._apis import KINDS
 from .._apis.options import Options
 from .._base.constants import BY_KIND, BY_REASON, REASONS, REFUSED, TOKENS_SAVED, WRITES
-from .._base.stats import Stats, rate, tier_stats
+from .._base.stats import Stats, Tier, rate, tier_stats
 from .._core import Engine, Entry, Lookup
 from .._storage.queue import Write
 from .._storage.runners import BLOCKING, Runner, run_blocking
@@ -30,7 +30,7 @@ class Service:
         """Look in memory once more."""
         miss.started = time.perf_counter()
         entry = self.store.entries.get(miss.key or "")
-        return miss if entry is None else self._with_entry(miss, entry, False, max_age)
+        return miss if entry is None else self._with_entry(miss, entry, "memory", max_age)
 
     async def read_through(
         self, runner: Runner, lookups: list[Lookup], max_age: float | None, intent: Intent
@@ -46,7 +46,7 @@ class Service:
             miss = lookups[index]
             miss.started = time.perf_counter()  # the provider has not been asked yet
             if isinstance(result, Entry):
-                lookups[index] = self._with_entry(miss, result, True, max_age)
+                lookups[index] = self._with_entry(miss, result, self.store.tier_name, max_age)
             else:
                 miss.token = result.token
                 miss.replaces |= result.is_occupied
@@ -66,12 +66,10 @@ class Service:
             return self.restart(runner, lookups)
         return self.read_through(runner, lookups, max_age, FILL)
 
-    def _with_entry(
-        self, miss: Lookup, entry: Entry, from_second_tier: bool, max_age: float | None
-    ) -> Lookup:
+    def _with_entry(self, miss: Lookup, entry: Entry, tier: Tier, max_age: float | None) -> Lookup:
         now = self.store.entries.now()
         if max_age is None or now - entry.created <= max_age:
-            return miss.as_hit(entry, from_second_tier, now)
+            return miss.as_hit(entry, tier, now)
         miss.replaces = True
         return miss
 
@@ -112,7 +110,9 @@ class Service:
         rows = {kind: counters[BY_KIND + 3 * i :][:3] for i, kind in enumerate(KINDS)}
         by_reason = dict(zip(REASONS, counters[BY_REASON:], strict=False))
         return {
-            **tier_stats(self.store.mode, *map(sum, zip(*rows.values(), strict=True))),
+            **tier_stats(
+                self.store.mode, self.store.tier_name, *map(sum, zip(*rows.values(), strict=True))
+            ),
             "by_kind": {kind: rate(row[0] + row[1], row[2]) for kind, row in rows.items()},
             "bypasses": sum(by_reason.values()),
             "by_reason": by_reason,

@@ -47,11 +47,6 @@ class Journal(ForkAware):
         bucket = hash(key) % _BUCKETS
         self._forgotten_keys[bucket] = max(self._forgotten_keys[bucket], when)
 
-    def time_of(self, target: Target) -> float:
-        """When a filter was last recorded. For keys, or if it is forgotten, the distant past."""
-        with self.lock:
-            return self._filters.get(target, -math.inf) if isinstance(target, Tags) else -math.inf
-
     def names(self, entry: Entry) -> bool:
         """Whether the entry's own key is known to have been invalidated since its work started."""
         with self.lock:

@@ -67,6 +67,10 @@ def _covers(filters: list[Tags], entry: Entry) -> bool:
     return any(each.covers(tags_of(entry.scope, entry.model)) for each in filters)
 
 
+def _covers_owner(target: Tags, scope: str | None, model: str | None) -> bool:
+    return target.covers(tags_of(scope, model))
+
+
 class Memory:
     def __init__(
         self, max_size: int, max_bytes: int, clock: Callable[[], float] | None, for_llm: bool
@@ -75,23 +79,26 @@ class Memory:
         self.is_stale = self.overtaken.is_stale
         self.entries = EntryMap(max_size, max_bytes, clock, self.is_stale, for_llm)
 
-    def invalidate(self, target: Target, only_copies: bool = False) -> set[str]:
-        """Drop what the target covers, held or on its way. Return the keys that were held."""
-        journal = self.overtaken.changes_done if only_copies else self.overtaken.invalidations
-        journal.record(target, now := time.perf_counter())
-        entries = self.entries
+    def invalidate(self, target: Target, made_at: float | None = None) -> set[str]:
+        """Drop what the target covers, held or on its way. Return the keys that were held.
+
+        Given `made_at`, it tells of a change that is done. Every copy goes, but of the answers only
+        those that were asked for before that time.
+        """
+        overtaken, entries, now = self.overtaken, self.entries, time.perf_counter()
+        if made_at is not None:
+            overtaken.changes_done.record(target, now)
+        if made_at != -math.inf:
+            overtaken.invalidations.record(target, now if made_at is None else made_at)
+        times = now if made_at is None else made_at, now
         entries.fence()  # from here on a stale entry cannot enter, so one pass finds them all
         if isinstance(target, Tags):
-            held = entries.entries()
+            covers = None if target == EVERYTHING else functools.partial(_covers_owner, target)
+            held = entries.started_by(*times, covers)
         else:
-            held = [entry for key in target if (entry := entries.get(key, False))]
-        if only_copies:  # a first announcement has dealt with the older ones
-            first = self.overtaken.invalidations.time_of(target)
-            held = [entry for entry in held if entry.started > first and entry.is_copy]
-        if isinstance(target, Tags) and target != EVERYTHING:
-            covers = functools.cache(lambda scope, model: target.covers(tags_of(scope, model)))
-            held = [entry for entry in held if covers(entry.scope, entry.model)]
-        removed = {entry.key for entry in held if entry.started <= now and entries.discard(entry)}
+            found = [entry for key in target if (entry := entries.get(key, False))]
+            held = [entry for entry in found if entry.started <= times[entry.is_copy]]
+        removed = {entry.key for entry in held if entries.discard(entry)}
         if isinstance(target, Tags):
             entries.fence()  # the memo holds prompts, and a hit that is under way would add one
             entries.clear_memo()

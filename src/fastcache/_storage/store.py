@@ -1,5 +1,6 @@
 """Memory and a second tier as one store of entries. All four caches use it."""
 
+import os
 import time
 import weakref
 from collections.abc import Callable
@@ -16,7 +17,9 @@ from .tags import Tags, Target, joined_tags
 from .tier import NO_TOKEN, Intent, Miss, SecondTier
 
 Mode = Literal["memory", "dual", "redis"]
+Path = str | os.PathLike[str]
 
+_LEAST_DISK_BYTES = 1024 * 1024
 _ERASED_IN_A_MOMENT = 4096  # entries that an event loop can go through without a noticeable stall
 
 
@@ -29,16 +32,21 @@ class Store:
         max_size: int,
         max_bytes: int,
         redis: Any,
+        path: Path | None,
+        max_disk_bytes: int,
         prefix: str,
         mode: Mode | None,
         redis_timeout: float,
         clock: Callable[[], float] | None,
     ) -> None:
-        self.mode = ("memory" if redis is None else "dual") if mode is None else mode
+        if redis is not None and path is not None:
+            raise ValueError("give redis or path, not both: a cache has one second tier")
+        self.mode = ("memory" if redis is path is None else "dual") if mode is None else mode
         if self.mode not in ("memory", "dual", "redis"):
             raise ValueError(f"mode must be memory, dual or redis, not {mode!r}")
-        if self.mode != "memory" and redis is None:
-            raise ValueError(f"mode {mode} needs redis, a URL or a client")
+        if redis is None and (self.mode == "redis" or (self.mode == "dual" and path is None)):
+            raise ValueError(f"mode {mode} needs redis{' or path' * (mode == 'dual')}")
+        max_disk_bytes = checks.count("max_disk_bytes", max_disk_bytes, _LEAST_DISK_BYTES)
         if not isinstance(prefix, str) or not prefix:
             raise ValueError("prefix must be a str that is not empty")
         if (timeout := checks.seconds("redis_timeout", redis_timeout)) > 3600:
@@ -54,10 +62,16 @@ class Store:
         self._for_llm, self._uses_memory = for_llm, self.mode != "redis"
         self._counters = Counters[str]()
         self.tier: SecondTier | None = None
-        if self.mode != "memory":
+        if self.mode != "memory" and path is not None:
+            from .disk.tier import DiskTier  # some builds of Python lack sqlite3
+
+            self.tier = DiskTier(path, prefix, max_disk_bytes, self.memory)
+        elif self.mode != "memory":
             from .redis.tier import RedisTier  # redis-py is slow to import
 
             self.tier = RedisTier(redis, prefix, timeout, self.memory, for_asyncio)
+        self.tier_name = self.tier.name if self.tier else "redis"
+        if self.tier:
             weakref.finalize(self, self.tier.abandon).atexit = False
 
     async def start_time(self, runner: Runner) -> float:
@@ -184,13 +198,19 @@ class Store:
         return await runner.offload(lambda: tier.queue.flush(timeout))
 
     async def health(self, runner: Runner) -> Stats:
-        redis = await runner.offload(self.tier.health) if self.tier else None
-        return {"ok": redis is None or redis["ok"], "mode": self.mode, "redis": redis}
+        found = await runner.offload(self.tier.health) if self.tier else None
+        return {
+            "ok": not found or found["ok"],
+            "mode": self.mode,
+            "redis": None,
+            self.tier_name: found,
+        }
 
     def stats(self) -> Stats:
         return self.entries.stats() | {
             "deletions": self._counters["deletions"],
-            "redis": self.tier and self.tier.stats(),
+            "redis": None,
+            self.tier_name: self.tier and self.tier.stats(),
         }
 
     async def close(self, runner: Runner) -> None:

@@ -100,6 +100,9 @@ class SecondTier(ForkAware, abc.ABC):
     def _watchers(self) -> list[Callable[[], None]]:
         """Its other threads' work, which lasts until `_closing` is set."""
 
+    def _tidy(self) -> None:
+        """Work for the writing thread between batches. It comes at least once a second."""
+
     # Starting
 
     @property
@@ -147,6 +150,8 @@ class SecondTier(ForkAware, abc.ABC):
             self.queue.settle(batch, error)
             with contextlib.suppress(Exception):  # a call that is not renewed lapses
                 self.calls.tend(None if self.is_away or self._is_closed else self._poll_calls)
+            with contextlib.suppress(Exception):
+                self._tidy()
 
     def stats(self) -> Stats:
         return {

@@ -7,8 +7,9 @@ from inspect import isawaitable
 from typing import Any
 from urllib.parse import parse_qsl
 
-from .._base.errors import RedisUnavailable
+from .._base.errors import TierUnavailable
 from .._caches.llm import AsyncLLMCache
+from .._caches.llm_base import service_of
 from ._asgi_io import AsgiScope, Receive, Send, read_body, respond
 from ._http import with_body
 
@@ -47,7 +48,7 @@ class AdminApp:
         else:
             try:
                 result = await self._perform(action, asgi, receive)
-            except RedisUnavailable as error:
+            except TierUnavailable as error:
                 status, result = 503, {"error": str(error)}
             except (ValueError, TypeError, RecursionError) as error:
                 status, result = 400, {"error": str(error)}
@@ -76,4 +77,5 @@ class AdminApp:
                 "purge takes scope and model, once each and not empty; clear takes nothing"
             )
         removed = await (self._cache.purge(**dict(pairs)) if allowed else self._cache.clear())
-        return {"removed": removed}
+        is_shared = service_of(self._cache).store.tier is not None
+        return {"removed": removed, "reached": "every process" if is_shared else "this process"}

@@ -9,6 +9,17 @@ from .._caches.llm import AsyncLLMCache, LLMCache
 
 __all__ = ["CacheCollector"]
 
+_TIERS = {"redis": "Redis", "disk": "the file"}
+
+
+def _for_each_tier(**texts: str) -> dict[str, str]:
+    return {
+        f"{tier}_{name}": text.format(title)
+        for tier, title in _TIERS.items()
+        for name, text in texts.items()
+    }
+
+
 _COUNTERS = {
     "writes": "Answers stored",
     "refused": "Answers not stored",
@@ -17,19 +28,19 @@ _COUNTERS = {
     "evictions": "Entries evicted from memory",
     "expirations": "Entries that expired in memory",
     "tokens_saved": "Tokens in the answers that hits returned",
-    "redis_writes": "Entries written to Redis",
-    "redis_write_errors": "Entries that Redis did not take",
-    "redis_dropped_writes": "Writes dropped from a full queue",
-    "redis_errors": "Failed Redis operations",
-    "redis_damaged": "Damaged entries found in Redis",
-    "redis_lost_logs": "Times that memory was dropped because invalidations were lost",
-}
-_GAUGES = {
-    "entries": "Entries in memory",
-    "bytes": "Bytes in memory",
-    "redis_available": "1 while the circuit breaker is closed",
-    "redis_queued": "Writes waiting for Redis",
-}
+    "disk_evictions": "Entries that this process evicted from the file",
+    "disk_too_large": "Entries too large for the file",
+} | _for_each_tier(
+    writes="Entries written to {}",
+    write_errors="Entries that {} did not take",
+    dropped_writes="Writes dropped from a full queue",
+    errors="Failed operations on {}",
+    damaged="Damaged entries found in {}",
+    lost_logs="Times that memory was dropped because invalidations were lost",
+)
+_GAUGES = {"entries": "Entries in memory", "bytes": "Bytes in memory"} | _for_each_tier(
+    available="1 while {} is in use", queued="Writes waiting for {}"
+)
 
 
 class CacheCollector(Collector):
@@ -46,7 +57,11 @@ class CacheCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         stats = self._cache.stats()
-        flat = stats | {f"redis_{name}": value for name, value in (stats["redis"] or {}).items()}
+        flat = stats | {
+            f"{tier}_{name}": value
+            for tier in _TIERS
+            for name, value in (stats.get(tier) or {}).items()
+        }
         for family, described in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
             for name, text in described.items():
                 if name in flat:

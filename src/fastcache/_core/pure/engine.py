@@ -67,7 +67,7 @@ class Engine:
             return found
         entry, now = None if refresh else self.entries.get(found.key), self.entries.now()
         if entry and (max_age is None or now - entry.created <= max_age):
-            return found.as_hit(entry, False, now)
+            return found.as_hit(entry, "memory", now)
         found.replaces = bool(refresh or entry)
         return found
 
@@ -75,7 +75,7 @@ class Engine:
         if found.reason:
             self._counters.add(BY_REASON + REASONS.index(found.reason))
         else:
-            outcome = ("memory", "redis", None).index(found.tier)
+            outcome = {"memory": 0, None: 2}.get(found.tier, 1)
             self._counters.add(BY_KIND + 3 * KINDS.index(found.kind) + outcome)
         if found.entry:
             self._counters.add(TOKENS_SAVED, found.entry.tokens)

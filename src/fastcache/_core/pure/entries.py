@@ -1,5 +1,6 @@
 """The memory tier of DualCache and LLMCache."""
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,6 +76,22 @@ class EntryMap:
 
     def entries(self) -> list[Entry]:
         return self._map.values()
+
+    def started_by(
+        self,
+        for_answers: float,
+        for_copies: float,
+        covers: Callable[[str | None, str | None], bool] | None,
+        /,
+    ) -> list[Entry]:
+        """The entries whose work began by the time for their sort, and whose scope and model fit."""
+        fits = covers and functools.cache(covers)
+        return [
+            entry
+            for entry in self.entries()
+            if entry.started <= (for_copies if entry.is_copy else for_answers)
+            and (fits is None or fits(entry.scope, entry.model))
+        ]
 
     def clear_memo(self) -> None:
         """Empty the memo, which only the compiled core has."""

@@ -36,7 +36,7 @@ class FastPath:
         max_age: float | None = None,
         cache_sampled: bool | None = None,
     ) -> Lookup:
-        """Find the answer to a request. Never raises for what a client sent, or for Redis.
+        """Find the answer to a request. Never raises for what a client sent, or for a tier.
 
         The arguments are those of `fetch`. After a miss, give the result to `store`.
         """

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..._apis import APIS, answers, assembly
 from ..._apis.api import Kind
+from ..._base.stats import Tier
 from .entries import Entry
 
 
@@ -29,7 +30,7 @@ class Lookup:
         reason, detail: why it was a bypass; for "invalid" and "too_large", the cause in words.
         body: the answer's bytes, if there is one yet. `json()` parses it.
         response: what `call` returned in `fetch`.
-        tier, age: on a hit, "memory" or "redis", and the seconds since it was stored.
+        tier, age: on a hit, "memory", "redis" or "disk", and the seconds since it was stored.
         key, digest: the key, and 12 digits of it that are safe to log.
         kind, model, stream: of the request.
         usage, cached_usage: the answer's usage object, and the part that came from the cache.
@@ -41,7 +42,7 @@ class Lookup:
         self.kind, self.model, self.stream = plan.kind, plan.model, plan.stream
         self.reason, self.detail = reason, plan.detail
         self.key = None if reason else plan.key
-        self.tier: Literal["memory", "redis"] | None = None
+        self.tier: Tier | None = None
         self.body: bytes | None = None
         self.age: float | None = None
         self.response: Any = None
@@ -88,9 +89,9 @@ class Lookup:
     def assemble(self, body: bytes, to_store: bool, /) -> Any:
         return assembly.assemble(APIS[self.kind].streams, body, to_store=to_store)
 
-    def as_hit(self, entry: Entry, from_second_tier: bool, now: float) -> "Lookup":
+    def as_hit(self, entry: Entry, tier: Tier, now: float) -> "Lookup":
         found = copy.copy(self)
-        found.tier = "redis" if from_second_tier else "memory"
+        found.tier = tier
         found.body, found.age = entry.body, max(now - entry.created, 0.0)
         found.entry, found.replaces = entry, True
         return found

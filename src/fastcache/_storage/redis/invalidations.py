@@ -8,6 +8,7 @@ it, lost, or rolled back by a failover, and the process drops its memory tier.
 import heapq
 import itertools
 import json
+import math
 import time
 from typing import Any
 
@@ -78,7 +79,7 @@ class InvalidationLog(ForkAware):
         """Apply the events that were read from `last` on. False if they must be read again."""
         with self.lock:
             while self._repeats and self._repeats[0][0] <= time.monotonic():
-                self._memory.invalidate(heapq.heappop(self._repeats)[2], only_copies=True)
+                self._memory.invalidate(heapq.heappop(self._repeats)[2], made_at=-math.inf)
             if self._last is not None and rows[:1] == [last] and self._last in rows:
                 for row in rows[rows.index(self._last) + 1 :]:
                     self._apply(row[1][1])
@@ -125,7 +126,7 @@ class InvalidationLog(ForkAware):
             AttributeError,
         ):  # from a later release, perhaps
             target, fields = EVERYTHING, {}
-        self._memory.invalidate(target, only_copies=fields.get("done") is True)
+        self._memory.invalidate(target, -math.inf if fields.get("done") is True else None)
         for seconds in () if "done" in fields or not target else _REPEAT_SECONDS:
             heapq.heappush(self._repeats, (time.monotonic() + seconds, next(self._serial), target))
 

@@ -1,0 +1,1 @@
+"""A SQLite file as a second tier. docs/disk.md describes it."""
