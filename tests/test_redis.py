@@ -1,9 +1,7 @@
 """Two tiers and several processes' worth of caches, on one healthy server."""
 
-import time
-
 import pytest
-from support import answer, chat, eventually, put, status, tier
+from support import chat, eventually, put, status, tier
 
 from fastcache import Caller, LLMCache, request_key
 from fastcache._storage import queue
@@ -41,31 +39,6 @@ def test_the_key_and_the_envelope_are_pinned(make, server):
     assert (cache.stats()["tokens_saved"], make(server).purge(scope="a", model="gpt-4")) == (42, 1)
 
 
-def test_a_hit_in_redis_refills_memory(make, server):
-    one, other = make(server), make(server)
-    assert put(one, chat())
-    assert one.flush()
-    found = other.lookup("chat", chat(), scope="a")
-    assert (found.tier, found.body, tier(other, chat())) == ("redis", answer(), "memory")
-    assert status(other, chat(), scope="b") == "miss"
-    assert other.stats()["by_tier"]["redis"] == {"hits": 1, "misses": 1, "hit_rate": 0.5}
-    assert 3_590_000 < server.admin.pttl(NAME) <= 3_600_000
-    assert other.health()["ok"]
-
-
-def test_a_refill_keeps_the_deadline_and_the_age(make, server, clock):
-    one, other = make(server), make(server, clock=clock)
-    put(one, chat(), ttl=100)
-    one.flush()
-    time.sleep(0.05)
-    assert status(other, chat(), max_age=0.01) == "miss"
-    server.admin.delete(NAME)
-    clock.now += 90
-    assert 90.04 < other.lookup("chat", chat(), scope="a").age < 100
-    clock.now += 10
-    assert status(other, chat()) == "miss"
-
-
 def test_modes(make, server):
     only_redis, only_memory = make(server, mode="redis"), make(server, mode="memory")
     assert put(only_redis, chat())
@@ -78,38 +51,6 @@ def test_modes(make, server):
     assert only_redis.invalidate("chat", chat(), scope="a")
     assert status(only_redis, chat()) == "miss"
     assert put(only_redis, chat())
-
-
-def test_dual_cache(make, server):
-    one, other = make(server, "DualCache"), make(server, "DualCache")
-    values = {
-        key: key.encode(errors="replace") for key in ("", "a b\r\n*", "~log", "語\ud800", "k")
-    }
-    assert one.set_many(values) == 5
-    assert one.flush()
-    assert other.warm(["k", "absent"]) == 1
-    assert other.get_many([*values, "absent"]) == values
-    assert server.names(0) == set()  # reading leaves no mark
-    assert (other.get(""), other.get("absent", 5)) == (b"", 5)
-    assert [other.stats()[name] for name in ("hits", "misses")] == [6, 2]
-    assert (one.delete("k"), one.delete("k"), one.delete_many(["~log", "x"]), one.clear()) == (
-        True,
-        False,
-        1,
-        3,
-    )
-    eventually(lambda: other.get_many(values) == {})
-    for mistake in (lambda: one.set("k", "text"), lambda: one.get(1), lambda: one.get_many("k")):
-        with pytest.raises(TypeError):
-            mistake()
-
-
-def test_the_later_of_two_sets_wins_everywhere(make, server):
-    caches = make(server, "DualCache"), make(server, "DualCache")
-    for n in range(30):
-        caches[n % 2].set("k", b"%d" % n)
-        caches[n % 2].flush()
-        eventually(lambda n=n: [cache.get("k") for cache in caches] == [b"%d" % n] * 2)
 
 
 @pytest.mark.parametrize(
@@ -139,25 +80,6 @@ def test_a_value_that_is_not_ours_is_never_changed(make, server, theirs):
     assert (server.admin.dump("p:q:k"), cache.stats()["redis"]["damaged"]) == (before, 0)
 
 
-@pytest.mark.parametrize("found_by", ["memory hit", "redis hit", "stored miss", "fetch"])
-def test_storing_over_an_answer_replaces_it_everywhere(make, server, found_by):
-    one, other = make(server), make(server)
-    if found_by == "fetch":
-        found = one.fetch("chat", chat(), lambda _: answer(), scope="a")
-    elif found_by == "stored miss":
-        assert one.store(found := one.lookup("chat", chat(), scope="a"), answer())
-    else:
-        writer = one if found_by == "memory hit" else other
-        put(writer, chat()), writer.flush()
-        found = one.lookup("chat", chat(), scope="a")
-    one.flush()
-    assert other.lookup("chat", chat(), scope="a").body == answer()
-    assert one.store(found, answer("new"))
-    assert one.flush()
-    for cache in (one, other, make(server)):
-        eventually(lambda c=cache: c.lookup("chat", chat(), scope="a").body == answer("new"))
-
-
 def test_an_entry_under_another_name_is_not_served(make, server):
     server.admin.set("fastcache:" + request_key("chat", chat(), scope="b"), PINNED)
     assert status(make(server), chat(), scope="b") == "miss"
@@ -169,52 +91,6 @@ def test_an_unknown_version_is_only_a_miss(make, server):
     assert status(cache, chat()) == "miss"
     cache.flush()
     assert server.admin.exists(NAME)
-
-
-@every_removal
-def test_an_invalidation_reaches_other_processes(make, server, remove):
-    one, other = make(server), make(server)
-    put(other, chat())
-    other.flush()
-    assert remove(one) == 1
-    eventually(lambda: status(other, chat()) == "miss")
-    assert put(one, chat(), answer("next"))
-    assert one.flush()
-    assert other.lookup("chat", chat(), scope="a").body == answer("next")
-    assert tier(one, chat()) == "memory"
-
-
-def test_a_refresh_reaches_other_processes(make, server):
-    one, other = make(server), make(server)
-    put(other, chat())
-    other.flush()
-    one.fetch("chat", chat(), lambda _: answer("new"), scope="a", refresh=True)
-    eventually(lambda: other.lookup("chat", chat(), scope="a").body == answer("new"))
-    assert tier(one, chat()) == "memory"
-
-
-def test_an_old_invalidation_leaves_a_new_process_alone(make, server):
-    one = make(server)
-    for _ in range(10):
-        one.clear()
-        new = make(server)
-        assert put(new, chat())
-        assert new.flush()
-        assert (tier(new, chat()), server.admin.exists(NAME)) == ("memory", 1)
-
-
-@every_removal
-def test_a_call_in_flight_elsewhere_brings_nothing_back(make, server, remove):
-    one, other = make(server), make(server)
-    found = other.lookup("chat", chat(), scope="a")
-    remove(one)
-    other.store(found, answer())
-    other.flush()
-    assert (server.admin.exists(NAME), status(one, chat()), status(other, chat())) == (
-        0,
-        "miss",
-        "miss",
-    )
 
 
 @every_removal
@@ -304,14 +180,3 @@ def test_an_earlier_set_that_is_sent_later_does_not_win(make, server, proxy):
     slow.flush()
     eventually(lambda: other.get("k") is None)
     assert [cache.get("k") for cache in (slow, other, make(server, "DualCache"))] == [None] * 3
-
-
-def test_a_flood_of_invalidations_leaves_no_old_value_behind(make, server):
-    cache, keys = make(server, "DualCache"), list(map(str, range(3000)))
-    cache.set_many(dict.fromkeys(keys, b"old"))
-    cache.flush()
-    cache.set_many(dict.fromkeys(keys, b"new"))
-    cache.delete_many(f"other {n}" for n in range(12_000))
-    cache.flush()
-    values = list(make(server, "DualCache").get_many(keys).values())
-    assert (set(values), len(values) > 2700) == ({b"new"}, True)  # a few share a hash

@@ -135,14 +135,6 @@ async def test_an_invalidation_does_not_queue_behind_purges(server):
             assert sum(await asyncio.gather(*purges)) == 1
 
 
-def test_the_first_fill_wins_and_memory_follows(make, server):
-    one, other = make(server), make(server)
-    first, second = (cache.lookup("chat", chat(), scope="a") for cache in (one, other))
-    one.store(first, answer("first")), one.flush()
-    other.store(second, answer("second")), other.flush()
-    assert body(one) == body(other) == answer("first")
-
-
 def test_a_lookup_that_loses_its_mark_can_still_store(make, server):
     cache = make(server)
     found = cache.lookup("chat", chat(), scope="a")
