@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from provider import Provider
 from servers import FarProxy, Proxy, Server
 from support import Awaiting, Clock
+from tiers import InRedis, OnDisk, Tier
 
 import fastcache
 
@@ -56,6 +57,18 @@ def server():
 
 
 @pytest.fixture
+def disk(tmp_path):
+    return OnDisk(tmp_path / "cache" / "llm.db")
+
+
+@pytest.fixture(params=["redis", "disk"])
+def shared(request):
+    if request.param == "disk":
+        return request.getfixturevalue("disk")
+    return InRedis(request.getfixturevalue("server"))
+
+
+@pytest.fixture
 def proxy(server):
     with Proxy(server.port) as proxy:
         yield proxy
@@ -79,7 +92,8 @@ def make(flavour):
         runner = stack.enter_context(asyncio.Runner())
 
         def make(redis, name="LLMCache", redis_timeout=5, **options):
-            options |= {"redis": getattr(redis, "url", redis), "redis_timeout": redis_timeout}
+            url = {"redis": getattr(redis, "url", redis), "redis_timeout": redis_timeout}
+            options |= redis.options if isinstance(redis, Tier) else url
             if flavour == "sync":
                 cache = getattr(fastcache, name)(**options)
             else:

@@ -32,6 +32,14 @@ measures_memory = pytest.mark.skipif(
     sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="needs Linux's own allocator"
 )
 
+REMOVALS = {
+    "invalidate": lambda cache: cache.invalidate("chat", chat(), scope="a"),
+    "purge scope": lambda cache: cache.purge(scope="a"),
+    "purge model": lambda cache: cache.purge(model="gpt-4"),
+    "clear": lambda cache: cache.clear(),
+}
+every_removal = pytest.mark.parametrize("remove", REMOVALS.values(), ids=REMOVALS)
+
 
 class Clock:
     now = 1000.0

@@ -1,19 +1,12 @@
 """Two tiers and several processes' worth of caches, on one healthy server."""
 
 import pytest
-from support import chat, eventually, put, status, tier
+from support import chat, eventually, every_removal, put, status, tier
 
 from fastcache import Caller, LLMCache, request_key
 from fastcache._storage import queue
 
 NAME = "fastcache:" + request_key("chat", chat(), scope="a")
-REMOVALS = {
-    "invalidate": lambda cache: cache.invalidate("chat", chat(), scope="a"),
-    "purge scope": lambda cache: cache.purge(scope="a"),
-    "purge model": lambda cache: cache.purge(model="gpt-4"),
-    "clear": lambda cache: cache.clear(),
-}
-every_removal = pytest.mark.parametrize("remove", REMOVALS.values(), ids=REMOVALS)
 
 # Format version 1. Entries that users have stored must open for good: never edit these.
 PINNED_KEY = "chat:gpt-4:v4:31538dd914ebfcbd5c8638faa99e5cad6a82938c7b7dbe0ad320986b13897ed1"

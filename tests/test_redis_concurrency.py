@@ -9,11 +9,6 @@ import pytest
 from support import answer, chat, status
 
 from fastcache import AsyncDualCache, AsyncLLMCache
-from fastcache._storage.redis.scripts import IDLE_MS
-
-
-def is_called_for(server):
-    return any(server.admin.pttl(name) > IDLE_MS for name in server.names(0))
 
 
 @pytest.mark.anyio

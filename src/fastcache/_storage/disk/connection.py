@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .file import File, code_of
+from .file import FAILURES, File, is_damage
 
 R = TypeVar("R")
 
@@ -38,8 +38,8 @@ class Connection:
         with self.lock:
             try:
                 return work(self.db or self.open())
-            except sqlite3.DatabaseError as error:
-                if code_of(error) not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            except FAILURES as error:
+                if not is_damage(error):
                     raise
             self._discard()
             return work(self.open())

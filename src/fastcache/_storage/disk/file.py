@@ -5,6 +5,7 @@ Only SQLite ever opens it, since closing any other descriptor would drop this pr
 
 import contextlib
 import os
+import re
 import sqlite3
 import sys
 import time
@@ -19,7 +20,11 @@ if sys.platform != "win32":
 
 R = TypeVar("R")
 
+# What a file can raise. With damaged text, Python's sqlite3 raises a ValueError.
+FAILURES = sqlite3.Error, OSError, ValueError
+
 _SIDE_FILES = "-wal", "-shm"
+_UNKNOWN_NAME = re.compile(r"^no such (column|table: (?!json_|pragma_))|unsupported file format")
 
 
 class Refused(ValueError):
@@ -33,6 +38,15 @@ def code_of(error: BaseException) -> int:
 
 def is_busy(error: BaseException) -> bool:
     return isinstance(error, BlockingIOError) or code_of(error) == sqlite3.SQLITE_BUSY
+
+
+def is_damage(error: BaseException) -> bool:
+    """Damage to a table's definition shows as a name that is unknown, or is not even text."""
+    return (
+        code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        or isinstance(error, UnicodeDecodeError)
+        or (code_of(error) == sqlite3.SQLITE_ERROR and bool(_UNKNOWN_NAME.search(str(error))))
+    )
 
 
 def patiently(seconds: float, attempt: Callable[[], R]) -> R:
@@ -80,7 +94,11 @@ class File:
             if not self._is_there():
                 self._make()
             db = sqlite3.connect(
-                self._uri + "?mode=rw", 0, isolation_level=None, check_same_thread=False, uri=True
+                self._uri + "?mode=rw",
+                timeout=0,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
             )
             try:
                 patiently(patience, lambda: self._check(db))

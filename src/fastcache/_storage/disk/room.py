@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from .connection import Connection, listed
-from .file import patiently
+from .file import FAILURES, patiently
 from .rows import PAGE, key_of
 
 R = TypeVar("R")
@@ -90,7 +90,7 @@ class Room:
         try:
             if self._connection.file.log_size() > self._threshold:
                 self.empty_log(0)
-        except (OSError, sqlite3.Error):
+        except FAILURES:
             pass  # the next transaction that needs it to be done reports why it cannot be
 
     def make(self, db: sqlite3.Connection, size: int) -> bool:

@@ -22,9 +22,9 @@ from ..tier import CALL, NO_TOKEN, Intent, Miss, SecondTier, Stored
 from .claims import Claims
 from .connection import Connection
 from .events import Events
-from .file import File, Refused, is_busy, patiently
+from .file import FAILURES, File, Refused, is_busy, patiently
 from .room import Room
-from .rows import Damaged, Space, name_of, unseal
+from .rows import Space, name_of, unseal
 from .status import Status, describe
 from .writes import Writes
 
@@ -57,7 +57,7 @@ class DiskTier(SecondTier):
                 file.prepare(_OPENING_SECONDS)
         except Refused:
             raise
-        except (OSError, sqlite3.Error):
+        except FAILURES:
             pass  # its first use warns of it
 
     @property
@@ -98,7 +98,7 @@ class DiskTier(SecondTier):
                 db = self._reader.db or self._reader.open()
                 row = db.execute(_READ, (slot, name)).fetchone()
                 stored = row and unseal(slot, row[0])
-            except (Damaged, sqlite3.Error, OSError, Refused) as error:
+            except FAILURES as error:
                 self._read_failed(key, error)
                 if self._reader.db is None:
                     return [NO_TOKEN] * len(keys)
@@ -122,7 +122,7 @@ class DiskTier(SecondTier):
     def _claim(self, keys: list[str], outcome: list[bool]) -> list[Stored | Miss]:
         try:
             is_called_for = self._claims.settle(keys[0], outcome)
-        except (sqlite3.Error, OSError, Refused):
+        except FAILURES:
             is_called_for = False
             self._counters.add("errors")
         results = self._read_locked(keys)  # a call may have ended since the first read
@@ -136,7 +136,7 @@ class DiskTier(SecondTier):
         try:
             self.start()
             return self._writes.erase(target)
-        except (sqlite3.Error, OSError, Refused) as error:
+        except FAILURES as error:
             self._status.wrote(error)
             raise _unavailable("the invalidation", error) from None
         finally:
@@ -198,7 +198,7 @@ class DiskTier(SecondTier):
         start = time.perf_counter()
         try:
             self._room.transact(lambda db: self._events.announce(db, []), _OPENING_SECONDS)
-        except (sqlite3.Error, OSError, Refused) as error:
+        except FAILURES as error:
             return {"ok": False, "error": describe(error), "latency": None}
         finally:
             self._release_if_closed()
