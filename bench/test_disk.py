@@ -1,4 +1,4 @@
-"""The file tier, beside diskcache, LiteLLM's disk cache and LangChain's SQLite cache."""
+"""The file tier, beside diskcache, LiteLLM over diskcache and LangChain's SQLite cache."""
 
 import asyncio
 import contextlib
@@ -59,6 +59,11 @@ def files(request, tmp_path_factory):
         with peer.transact():
             for n in range(start, start + 10_000):
                 peer.set(key_of(tiny(n)), ANSWER, 86400)
+    litellm = Cache(max_messages=None)  # it no longer has a disk backend of its own
+    litellm.cache = SimpleNamespace(
+        set_cache=lambda key, value, **_: peer.set(key, value),
+        get_cache=lambda key, **_: peer.get(key),
+    )
     langchain = SQLiteCache(str(folder / "langchain.db"))
     with contextlib.closing(sqlite3.connect(folder / "langchain.db")) as db, db:
         rows = ((key_of(tiny(n)), ANSWER.decode()) for n in range(count))
@@ -67,7 +72,7 @@ def files(request, tmp_path_factory):
         label=f"{count:,} entries",
         path=folder / "llm.db",
         diskcache=peer,
-        litellm=Cache(type="disk", disk_cache_dir=str(folder / "diskcache"), max_messages=None),
+        litellm=litellm,
         langchain=langchain,
     )
     peer.close()

@@ -47,7 +47,7 @@ def overwrite(path, at, data):
 
 @contextlib.contextmanager
 def locked(disk, statement="BEGIN IMMEDIATE"):
-    with contextlib.closing(sqlite3.connect(disk.path, 5, isolation_level=None)) as db:
+    with contextlib.closing(sqlite3.connect(disk.path, timeout=5, isolation_level=None)) as db:
         db.executescript(statement)
         yield
 

@@ -210,7 +210,7 @@ def run(stack, model, processes, direct, disturb, seed):
 def test_the_same_holds_on_disk(loop, disk, seed):
     def lock_at_random(until):
         rng = random.Random(seed)
-        with contextlib.closing(sqlite3.connect(disk.path, 10, isolation_level=None)) as db:
+        with contextlib.closing(sqlite3.connect(disk.path, timeout=10, isolation_level=None)) as db:
             while time.monotonic() < until:
                 db.execute("BEGIN IMMEDIATE")
                 time.sleep(rng.choice([0.002, 0.02, 0.3]))

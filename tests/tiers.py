@@ -37,7 +37,7 @@ class OnDisk(Tier):
         self.path, self.options = path, {"path": str(path)}
 
     def query(self, text, *values):
-        with contextlib.closing(sqlite3.connect(self.path, 5, isolation_level=None)) as db:
+        with contextlib.closing(sqlite3.connect(self.path, timeout=5, isolation_level=None)) as db:
             return db.execute(text, values).fetchall()
 
     def entries(self):

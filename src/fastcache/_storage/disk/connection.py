@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from ..._base.fork import ForkAware
 from .file import FAILURES, File, is_damage
 
 R = TypeVar("R")
@@ -24,9 +25,10 @@ _making = threading.RLock()
 _paused: list["Connection"] = []
 
 
-class Connection:
+class Connection(ForkAware):
     def __init__(self, file: File, patience: float) -> None:
-        self.file, self.patience, self.lock = file, patience, threading.RLock()
+        super().__init__()
+        self.file, self.patience = file, patience
         self.db: sqlite3.Connection | None = None
         self.inode: int | None = None
         self._side_inodes: list[int | None] = []
@@ -105,8 +107,7 @@ def _in_parent() -> None:
 def _in_child() -> None:
     global _making
     _making = threading.RLock()
-    while _paused:
-        _paused.pop().lock = threading.RLock()
+    _paused.clear()
 
 
 if hasattr(os, "register_at_fork"):
