@@ -35,7 +35,7 @@ HITS = Table(
 REPEATS = Table("A repeat, with a file", "µs per hit", {"over memory mode": ("file", "memory")})
 UPKEEP = Table("Opening and purging a file", "ms, the median of nine")
 WORKERS = Table("Workers", "% of requests that hit, dealt to the processes in turn")
-ANSWER, SERIAL = workloads.answer(), itertools.count()
+ANSWER, SERIAL = workloads.answer(), itertools.count(10**7)
 ROOMY = {"max_disk_bytes": 2**34, "ttl": 86400}
 
 
@@ -97,12 +97,12 @@ def test_writes(files):
         return [seconds / len(items) * 1e6 for seconds in (time.perf_counter() - start, waited)]
 
     def keys(count):
-        return [key_of(tiny(-next(SERIAL) - 1)) for _ in range(count)]
+        return [key_of(tiny(next(SERIAL))) for _ in range(count)]
 
     rounds, generations, count = [], generation(), 10_000
     for _ in range(5):
         with LLMCache(path=files.path, **ROOMY) as llm:
-            misses = [llm.lookup("chat", tiny(-next(SERIAL) - 1), scope="w") for _ in range(count)]
+            misses = [llm.lookup("chat", tiny(next(SERIAL)), scope="w") for _ in range(count)]
             stores = burst(lambda found: llm.store(found, ANSWER), misses, llm.flush)
             assert llm.purge(scope="w") == count
         with DualCache(path=files.path, prefix="dual", **ROOMY) as dual:
@@ -124,7 +124,7 @@ def test_writes(files):
 
 @pytest.mark.parametrize("name", ["small", "agent"])
 def test_hits(race, files, name):
-    """Each round has a new cache, so that nothing is in its memory."""
+    """Memory has room for one entry, so each lookup reads the file."""
     texts, generations = workloads.texts(name, 500), generation()
     with LLMCache(path=files.path, **ROOMY) as cache:
         for text in texts:
@@ -133,26 +133,20 @@ def test_hits(race, files, name):
             files.litellm.add_cache(ANSWER.decode(), **orjson.loads(text))
             files.langchain.update(text.decode(), "m", generations)
 
-    def ours():
-        cache = stack.enter_context(LLMCache(path=files.path, **ROOMY))
-        cache.lookup("chat", tiny(0), scope="a")
-        return functools.partial(
-            each, lambda text: cache.lookup("chat", text, scope="a").tier == "disk"
-        )
-
     def each(get):
         assert all(map(get, texts))
 
     peers = {
+        "fastcache": lambda text: cache.lookup("chat", text, scope="a").tier == "disk",
         "recipe": lambda text: files.diskcache.get(key_of(text)),
         "LiteLLM": lambda text: files.litellm.get_cache(**orjson.loads(text)),
         "LangChain": lambda text: files.langchain.lookup(text.decode(), "m"),
     }
-    with contextlib.ExitStack() as stack:
+    with LLMCache(path=files.path, max_size=1, **ROOMY) as cache:
         contenders = {
             who: lambda get=get: functools.partial(each, get) for who, get in peers.items()
         }
-        race(HITS, f"{files.label}, {name}", {"fastcache": ours, **contenders}, len(texts), 7)
+        race(HITS, f"{files.label}, {name}", contenders, len(texts), 7)
 
 
 def test_upkeep(files):

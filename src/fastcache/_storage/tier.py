@@ -100,7 +100,7 @@ class SecondTier(ForkAware, abc.ABC):
     def _watchers(self) -> list[Callable[[], None]]:
         """Its other threads' work, which lasts until `_closing` is set."""
 
-    def _tidy(self) -> None:
+    def _tidy(self, is_idle: bool) -> None:
         """Work for the writing thread between batches. It comes at least once a second."""
 
     # Starting
@@ -151,7 +151,7 @@ class SecondTier(ForkAware, abc.ABC):
             with contextlib.suppress(Exception):  # a call that is not renewed lapses
                 self.calls.tend(None if self.is_away or self._is_closed else self._poll_calls)
             with contextlib.suppress(Exception):
-                self._tidy()
+                self._tidy(not batch)
 
     def stats(self) -> Stats:
         return {

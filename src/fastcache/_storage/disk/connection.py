@@ -30,6 +30,7 @@ class Connection(ForkAware):
         super().__init__()
         self.file, self.patience = file, patience
         self.db: sqlite3.Connection | None = None
+        self.settings = ""  # statements for each opening
         self.inode: int | None = None
         self._side_inodes: list[int | None] = []
         with _making:
@@ -48,7 +49,7 @@ class Connection(ForkAware):
 
     def open(self) -> sqlite3.Connection:
         self.inode = self.file.inode()
-        self.db, self.inode, self._side_inodes = self.file.open(self.patience)
+        self.db, self.inode, self._side_inodes = self.file.open(self.patience, self.settings)
         return self.db
 
     def _discard(self) -> None:

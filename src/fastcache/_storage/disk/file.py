@@ -88,7 +88,9 @@ class File:
             if not self._is_there():
                 self._make()
 
-    def open(self, patience: float) -> tuple[sqlite3.Connection, int | None, list[int | None]]:
+    def open(
+        self, patience: float, settings: str
+    ) -> tuple[sqlite3.Connection, int | None, list[int | None]]:
         """A connection, with the inodes of the file and of its side files."""
         with self._alone(patience):
             if not self._is_there():
@@ -105,7 +107,7 @@ class File:
                 db.executescript(
                     "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
                     "PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = -8192;"
-                    "PRAGMA temp_store = MEMORY;"
+                    "PRAGMA temp_store = MEMORY;" + settings
                 )
                 return db, self.inode(), self.side_inodes()
             except BaseException:

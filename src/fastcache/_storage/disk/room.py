@@ -22,6 +22,7 @@ ROWS_AT_A_TIME = 1000
 _MIB = 1024 * 1024
 _INDEX_BYTES = 12 * PAGE  # the other pages that one row may change
 _SAMPLE = 8  # entries that are weighed for each that is evicted
+_RUNS = 16
 
 
 class Removed(NamedTuple):
@@ -47,6 +48,8 @@ class Room:
         self._file_pages = (max_bytes - for_log - shared_index) // PAGE
         self._pages = self._file_pages - 2 * self.event_bytes // PAGE - 16
         self.evictions = 0
+        # When the log starts again, its file is cut back to this. So a longer one is due.
+        connection.settings = f"PRAGMA journal_size_limit = {self._threshold}"
 
     def transact(self, work: Callable[[sqlite3.Connection], R], patience: float) -> R:
         """Run it with the file to itself."""
@@ -79,17 +82,21 @@ class Room:
             if not is_ready:
                 db.execute("ROLLBACK")
         if not is_ready:
-            _empty_log(db)
+            _checkpoint(db, "PASSIVE", "TRUNCATE")
             self._begin(db)
 
     def empty_log(self, patience: float) -> None:
-        self._connection.run(lambda db: patiently(patience, lambda: _empty_log(db)))
+        self._connection.run(
+            lambda db: patiently(patience, lambda: _checkpoint(db, "PASSIVE", "TRUNCATE"))
+        )
 
-    def tidy(self) -> None:
+    def tidy(self, is_idle: bool = False) -> None:
         """Between transactions, so that the next one need not wait for it."""
         try:
             if self._connection.file.log_size() > self._threshold:
-                self.empty_log(0)
+                self._connection.run(lambda db: _checkpoint(db, "PASSIVE", "RESTART"))
+            elif is_idle and self._connection.db:  # so that a purge finds little left to do
+                self._connection.run(lambda db: _checkpoint(db, "PASSIVE"))
         except FAILURES:
             pass  # the next transaction that needs it to be done reports why it cannot be
 
@@ -113,17 +120,20 @@ class Room:
         return self.remove(db, source, {}, wanted).size > 0
 
     def _evict(self, db: sqlite3.Connection, wanted: int) -> bool:
-        """Slots are hashes, so those that follow any one are a fair sample."""
+        """The sample is some runs of neighbours, so that the victims lie in few pages."""
         count = min(wanted // PAGE // 2 + 1, ROWS_AT_A_TIME)
         source = """
-            SELECT * FROM entries WHERE slot IN (
-              SELECT slot FROM (
-                SELECT slot, weight, used FROM entries WHERE slot >= :start UNION ALL
-                SELECT slot, weight, used FROM entries WHERE slot < :start LIMIT :sample
+            SELECT * FROM entries WHERE rowid IN (
+              SELECT DISTINCT entries.rowid FROM json_each(:places) CROSS JOIN entries
+              WHERE entries.rowid IN (
+                SELECT rowid FROM entries WHERE rowid >= CAST(
+                  (SELECT min(rowid) FROM entries) * (1 - value) + (SELECT max(rowid) FROM entries) * value
+                AS INTEGER) LIMIT :run
               ) ORDER BY weight / (max(:now - used, 0) + 0.001) LIMIT :count
             )"""
-        values = {"start": random.getrandbits(64) - 2**63, "sample": _SAMPLE * count + 16}
-        removed = self.remove(db, source, values | {"count": count}, wanted)
+        places = json.dumps([(n + random.random()) / _RUNS for n in range(_RUNS)])
+        values = {"places": places, "run": _SAMPLE * count // _RUNS + 1, "count": count}
+        removed = self.remove(db, source, values, wanted)
         self.evictions += len(removed.keys)
         return removed.size > 0
 
@@ -158,9 +168,9 @@ class Room:
         return Removed(keys, freed, count == len(rows) < ROWS_AT_A_TIME)
 
 
-def _empty_log(db: sqlite3.Connection) -> None:
-    db.execute(
-        "PRAGMA wal_checkpoint(PASSIVE)"
-    ).fetchone()  # most of the work, with no writer kept out
-    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+def _checkpoint(db: sqlite3.Connection, *modes: str) -> None:
+    """PASSIVE does most of the work, and keeps no writer out. The others start the log again."""
+    for mode in modes:
+        is_blocked = db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]
+    if is_blocked:
         raise BlockingIOError("the file is locked")

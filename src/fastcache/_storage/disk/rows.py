@@ -21,10 +21,10 @@ PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 CREATE TABLE entries (
-  slot INTEGER PRIMARY KEY, owner INTEGER, deadline REAL, used REAL, weight REAL, gain REAL,
-  name BLOB, data BLOB
+  slot INTEGER, owner INTEGER, deadline REAL, used REAL, weight REAL, gain REAL, name BLOB, data BLOB
 );
-CREATE INDEX entries_by_owner ON entries (owner, deadline);
+CREATE UNIQUE INDEX entries_by_slot ON entries (slot);
+CREATE INDEX entries_by_owner ON entries (owner);
 CREATE INDEX entries_by_deadline ON entries (deadline);
 CREATE TABLE owners (
   owner INTEGER PRIMARY KEY, space INTEGER, tenant BLOB, api_key BLOB, user BLOB, model BLOB

@@ -154,14 +154,14 @@ class DiskTier(SecondTier):
             self._status.wrote(None)
         return None
 
-    def _tidy(self) -> None:
+    def _tidy(self, is_idle: bool) -> None:
         if self._read_slots and (self._is_closed or time.monotonic() - self._noted_at > 1):
             with self._reader.lock:
                 slots, self._read_slots = list(self._read_slots), set()
             self._noted_at = time.monotonic()
             if not self._status.refuses_writes:
                 self._writes.note_reads(slots)
-        self._room.tidy()
+        self._room.tidy(is_idle)
 
     def _poll_calls(self, keys: list[str], renews: bool) -> set[str]:
         return self._claims.poll(keys, renews)
