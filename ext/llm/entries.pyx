@@ -3,18 +3,23 @@
 cimport cython
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.list cimport PyList_GET_ITEM
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint32_t
 
 from ..constants cimport BLOCK_BYTES, ENTRY_OVERHEAD, MEMO_SHARE, SLACK_SHARE
+from ..simd cimport fc_prefetch
 from ..sync cimport fc_acquire, fc_now, fc_release
 from ..map.table cimport EVICTIONS, EXPIRATIONS, FENCED, HITS, REPLACED, STORED, Map, Table, Write
 
 import sysconfig
 
 from fastcache._base.compression import restore, restore_into, restored_size
+
+cdef enum:
+    AHEAD = 8
 
 cdef bint IS_FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
 
@@ -110,8 +115,15 @@ cdef class EntryMap:
     def started_by(self, double for_answers, double for_copies, covers, /):
         cdef Entry entry
         cdef dict by_model, verdicts = {}
-        cdef list found = []
-        for entry in self.entries():
+        cdef list found = [], every = self.entries()
+        cdef Py_ssize_t i, count = len(every)
+        for i in range(count):
+            if i + 2 * AHEAD < count:  # each entry and each scope misses the processor's cache
+                fc_prefetch(PyList_GET_ITEM(every, i + 2 * AHEAD))
+                fc_prefetch(<PyObject*>(<Entry>PyList_GET_ITEM(every, i + AHEAD)).scope)
+                fc_prefetch(<char*><PyObject*>(<Entry>PyList_GET_ITEM(every, i + AHEAD)).scope + 48)
+                fc_prefetch(<char*>PyList_GET_ITEM(every, i + 2 * AHEAD) + 64)
+            entry = <Entry>every[i]
             if entry.started > (for_copies if entry.is_copy else for_answers):
                 continue
             if covers is not None:

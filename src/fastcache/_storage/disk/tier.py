@@ -92,15 +92,17 @@ class DiskTier(SecondTier):
 
     def _read(self, keys: list[str]) -> list[Stored | Miss]:
         results: list[Stored | Miss] = []
+        reader = self._reader
         for key in keys:
             slot, stored = self._space.slot(name := name_of(key)), None
             try:
-                db = self._reader.db or self._reader.open()
-                row = db.execute(_READ, (slot, name)).fetchone()
+                if reader.db is None:
+                    self._cursor = reader.open().cursor()
+                row = self._cursor.execute(_READ, (slot, name)).fetchone()
                 stored = row and unseal(slot, row[0])
             except FAILURES as error:
                 self._read_failed(key, error)
-                if self._reader.db is None:
+                if reader.db is None:
                     return [NO_TOKEN] * len(keys)
             if stored and len(self._read_slots) < _READS_NOTED:
                 self._read_slots.add(slot)
