@@ -13,9 +13,11 @@ import time
 from types import SimpleNamespace
 
 import diskcache
+import interfaces
 import orjson
 import pytest
 import traces
+import traffic
 import workloads
 from recipe import key_of
 from report import Table
@@ -31,6 +33,11 @@ HITS = Table(
     "A hit from a file",
     "µs per request",
     {"vs recipe": ("recipe", "fastcache"), "vs LiteLLM": ("LiteLLM", "fastcache")},
+)
+MISSES = Table(
+    "A miss with a file",
+    "µs of CPU that the middleware adds to each request, measured as under [Misses](#misses)",
+    {"vs recipe": ("recipe", "fastcache")},
 )
 REPEATS = Table("A repeat, with a file", "µs per hit", {"over memory mode": ("file", "memory")})
 UPKEEP = Table("Opening and purging a file", "ms, the median of nine")
@@ -147,6 +154,39 @@ def test_hits(race, files, name):
             who: lambda get=get: functools.partial(each, get) for who, get in peers.items()
         }
         race(HITS, f"{files.label}, {name}", contenders, len(texts), 7)
+
+
+@pytest.mark.parametrize("row", ["10 KB", "10 KB, one task", "400 events", "an answer of 100 KB"])
+def test_misses(tmp_path, row):
+    """The recipe calls diskcache on the event loop."""
+    request, tasks = workloads.agent(random.Random(1)), 1 if "one task" in row else 32
+    chunks = [workloads.answer(100_000) if "100 KB" in row else ANSWER]
+    if "events" in row:
+        request["stream"], chunks = True, traffic.chat_text(random.Random(1), 400)
+    text, peer = workloads.as_text(request), diskcache.Cache(tmp_path / "diskcache")
+
+    async def get(key):
+        return peer.get(key)
+
+    async def put(key, body, ex):
+        peer.set(key, body, ex)
+
+    def one_round(client):
+        texts = (text.replace(b'"content":"', b'"content":"%d' % n, 1) for n in SERIAL)
+        calls = [
+            [interfaces.Call("chat", next(texts), chunks) for _ in range(10 if tasks > 1 else 50)]
+            for _ in range(tasks)
+        ]
+        return runner.run(interfaces.cpu_time(client, cache, calls))
+
+    cache = AsyncLLMCache(path=tmp_path / "llm.db", cache_streams=True)
+    clients = interfaces.middleware(cache, SimpleNamespace(get=get, set=put))
+    with asyncio.Runner() as runner, peer:
+        rounds = [{who: one_round(each) for who, each in clients.items()} for _ in range(11)]
+        runner.run(cache.close())
+    assert cache.stats()["disk"]["writes"] == cache.stats()["misses"]
+    for who in ("fastcache", "recipe"):
+        MISSES.add(row, who, interfaces.added(rounds, who))
 
 
 def test_upkeep(files):

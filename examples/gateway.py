@@ -36,13 +36,14 @@ SENT_BACK = (
     "x-request-id",
 )
 
-config = yaml.safe_load(
-    Path(os.environ.get("GATEWAY_CONFIG", Path(__file__).with_suffix(".yaml"))).read_bytes()
-)
+config_file = Path(os.environ.get("GATEWAY_CONFIG", Path(__file__).with_suffix(".yaml")))
+config = yaml.safe_load(config_file.read_bytes())
+# Without Redis, the workers share a file beside the configuration.
+options = {} if config.get("redis") else {"path": config_file.with_suffix(".db")}
 cache = AsyncLLMCache.from_config(
     CacheConfig.from_mapping(config.get("cache")),
     config.get("redis"),
-    **config.get("cache_options") or {},
+    **options | (config.get("cache_options") or {}),
 )
 upstream = httpx2.AsyncClient(
     base_url=config["upstream"]["url"],
@@ -68,7 +69,7 @@ def identify(asgi: AsgiScope) -> Caller | None:
 
 
 def variant(asgi: AsgiScope, model: str | None) -> Variant:
-    """Entries outlive a restart in Redis, and another upstream gives other answers."""
+    """Entries outlive a restart, and another upstream gives other answers."""
     return Variant(vary=config["upstream"]["url"])
 
 

@@ -2,6 +2,7 @@ upstream:
   url: http://127.0.0.1:11434  # any OpenAI-compatible server; the request's path is added to it
   api_key: unused
 
+# For several hosts. Without it, the workers share gateway.db, or the `path` in cache_options.
 # redis: redis://127.0.0.1:6379
 
 cache:

@@ -118,7 +118,7 @@ def uvicorn(*arguments, **environment):
 def gateway(folder, provider, server, tenants="ab", cache=None, **options):
     config = {
         "upstream": {"url": provider.url, "api_key": "up"},
-        "redis": server.url,
+        "redis": server and server.url,
         "cache": {"enabled": True, **(cache or {})},
         "cache_options": {"cache_streams": True, "cache_sampled": True, **options},
         "keys": {name: f"secret-{name}" for name in tenants},

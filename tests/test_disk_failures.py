@@ -246,3 +246,61 @@ def test_damage_anywhere_gives_no_wrong_answer_and_is_mended(disk, seed):
             ).body == answer(text)
         cache.flush(), cache.clear(), time.sleep(0.05)
         assert serve(cache) and disk.entries() >= 5
+
+
+def test_a_row_that_its_index_has_lost_is_still_purged(disk):
+    with LLMCache(path=disk.path) as cache:
+        put(cache, chat(), answer("secret"))
+    slot, data = (
+        disk.query("SELECT slot FROM entries")[0][0].to_bytes(8, signed=True),
+        disk.path.read_bytes(),
+    )
+    owner = disk.query("SELECT owner FROM entries")[0][0].to_bytes(8, signed=True)
+    overwrite(disk.path, data.index(slot + owner) + 7, bytes([slot[7] ^ 1]))
+    with LLMCache(path=disk.path) as cache:
+        cache.purge(scope="a")
+        assert status(cache, chat()) == "miss"
+    assert b"secret" not in disk.path.read_bytes()
+
+
+def test_a_process_that_only_reads_notices_that_the_log_is_gone(disk):
+    with DualCache(path=disk.path) as cache:
+        cache.set("k", b"v"), cache.flush()
+        os.unlink(f"{disk.path}-wal"), os.unlink(f"{disk.path}-shm")
+        in_child("import fastcache, sys; fastcache.DualCache(path=sys.argv[1]).clear()", disk.path)
+        eventually(lambda: cache.get("k") is None)
+
+
+def test_no_read_brings_a_value_back_from_a_removed_file(disk):
+    with DualCache(path=disk.path) as one, DualCache(path=disk.path) as other:
+        for _ in range(15):
+            eventually(lambda: other.set("k", b"v") and other.flush() and one.get("k"))
+            os.unlink(disk.path), other.delete("k")
+            until = time.monotonic() + 0.08
+            while time.monotonic() < until:
+                one.get("k")
+            eventually(lambda: one.get("k") is None, 2)
+
+
+def test_a_file_that_a_newer_release_has_just_changed_is_not_taken_for_damaged(disk):
+    with LLMCache(path=disk.path) as cache:
+        assert serve(cache)
+        with locked(disk, "ALTER TABLE events RENAME stamp TO other; PRAGMA user_version = 2"):
+            eventually(lambda: not cache.stats()["disk"]["available"])
+            assert not serve(cache)
+    assert (disk.query("PRAGMA user_version"), disk.entries()) == ([(2,)], 5)
+
+
+def test_an_erasure_ends_though_another_process_keeps_writing(disk, monkeypatch):
+    monkeypatch.setattr(writes, "PATIENCE", 10)
+    code = WRITER.replace("rng.random() < 0.03 and cache.clear()", "")
+    with (
+        subprocess.Popen([sys.executable, "-c", code, disk.path], stdout=-1) as writer,
+        DualCache(path=disk.path, max_disk_bytes=2**22) as cache,
+        ThreadPoolExecutor() as pool,
+    ):
+        try:
+            eventually(lambda: disk.entries() > 100)
+            assert pool.submit(cache.clear).result(20)
+        finally:
+            writer.kill()

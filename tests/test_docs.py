@@ -12,11 +12,23 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.fixture
+def settings(provider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    urls = dict.fromkeys(("OPENAI_BASE_URL", "LOCAL_LLM_URL"), provider.url)
+    return urls | {"OPENAI_API_KEY": "k", "ANTHROPIC_API_KEY": "k"}
+
+
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_examples(page, provider, server):
-    settings = {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "k", "ANTHROPIC_API_KEY": "k"}
+def test_examples(page, settings, server):
     code = "\n".join([*blocks(page), "print('done')"])
     assert in_child(code, REDIS_URL=server.url, **settings).endswith("done")
+
+
+def test_the_guides_scripts_cost_nothing_when_they_are_run_again(settings, provider):
+    code = "\n".join(each for each in blocks(ROOT / "docs" / "guide.md") if "evals" in each)
+    first, calls = in_child(code, **settings), len(provider.requests)
+    assert (in_child(code, **settings), calls, len(provider.requests)) == (first, 3, 3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -386,10 +386,11 @@ async def test_the_admin_app():
         assert (await client.post(f"/admin/{bad}")).status_code == 400
     assert (await client.get("/admin/clear")).status_code == 405
     assert (await client.post("/admin/purge", json={"scope": "a", "model": "x"})).json() == {
-        "removed": 1
+        "removed": 1,
+        "reached": "this process",
     }
-    assert (await client.post("/admin/purge?model=y")).json() == {"removed": 1}
-    assert (await client.post("/admin/clear")).json() == {"removed": 1}
+    assert (await client.post("/admin/purge?model=y")).json()["removed"] == 1
+    assert (await client.post("/admin/clear")).json()["removed"] == 1
 
 
 async def test_the_admin_app_reports_an_outage():

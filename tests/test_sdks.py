@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import threading
+import time
 
 import anthropic
 import httpx2
@@ -255,3 +256,25 @@ async def test_a_request_that_is_cancelled_while_it_stores_frees_its_connection(
             first.cancel()
             proxy.let_go.set()
             assert (await client.post("/chat/completions", json=chat("next"))).status_code == 200
+
+
+def test_without_redis_the_gateways_workers_share_a_file(tmp_path, provider):
+    def statuses(url):
+        headers = {"authorization": "Bearer secret-a", "host": "gateway"}
+        answers = (
+            httpx2.post(url + "/v1/chat/completions", json=chat(), headers=headers)
+            for _ in range(10)
+        )
+        return [each.headers["cache-status"].endswith("hit") for each in answers]
+
+    with gateway(tmp_path, provider, None) as (url, _):
+        assert statuses(url) == [False] + [True] * 9
+    with gateway(tmp_path, provider, None) as (url, _):
+        assert all(statuses(url))
+        admin = {"authorization": "Bearer secret-admin"}
+        purged = httpx2.post(url + "/admin/purge?scope=api_key:a", headers=admin)
+        assert purged.json() == {"removed": 1, "reached": "every process"}
+        time.sleep(0.2)
+        assert statuses(url) == [False] + [True] * 9
+        assert "fastcache_disk_available" in httpx2.get(url + "/metrics/").text
+    assert len(provider.requests) == 2

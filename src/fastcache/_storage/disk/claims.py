@@ -16,6 +16,10 @@ _ASKED = "(SELECT value FROM json_each(:slots))"
 _IS_LIVE = f"until BETWEEN :now AND :now + {2 * LEASE_SECONDS}"
 
 
+class Claim:
+    is_anothers: bool | None = None  # until it is settled
+
+
 class Claims(ForkAware):
     def __init__(
         self, space: Space, room: Room, poller: Connection, events: Events, calls: Calls
@@ -27,14 +31,14 @@ class Claims(ForkAware):
 
     def after_fork(self) -> None:
         self.held: set[str] = set()  # it changes only inside a transaction
-        self._asked: dict[str, list[bool]] = {}
+        self._asked: dict[str, Claim] = {}
 
-    def ask(self, key: str) -> list[bool]:
-        """A place for the outcome. Whoever next calls `settle` takes all that have been asked."""
+    def ask(self, key: str) -> Claim:
+        """Whoever next calls `is_anothers` settles all that have been asked, in one transaction."""
         with self.lock:
-            return self._asked.setdefault(key, [])
+            return self._asked.setdefault(key, Claim())
 
-    def settle(self, key: str, outcome: list[bool]) -> bool:
+    def is_anothers(self, key: str, outcome: Claim) -> bool:
         """Claim the key, or return True if another process has."""
 
         def claim(db: sqlite3.Connection) -> None:
@@ -42,16 +46,16 @@ class Claims(ForkAware):
                 asked, self._asked = self._asked, {}
             taken = self._claim(db, list(asked)) if asked else ()
             for each, place in asked.items():
-                place.append(each in taken)
+                place.is_anothers = each in taken
 
         try:
-            if not outcome:
+            if outcome.is_anothers is None:
                 self._room.transact(claim, _PATIENCE)
         finally:
             with self.lock:
                 if self._asked.get(key) is outcome:
                     del self._asked[key]
-        return outcome == [True]
+        return bool(outcome.is_anothers)
 
     def poll(self, keys: list[str], renews: bool) -> set[str]:
         """Return those that another process is calling for."""

@@ -7,6 +7,7 @@ Each call into SQLite lets go of the GIL, and a busy thread may then keep that f
 is a few statements, whose lists go in and out as JSON, and not one for each row.
 """
 
+import contextlib
 import json
 import os
 import sqlite3
@@ -54,6 +55,11 @@ class Connection(ForkAware):
 
     def _discard(self) -> None:
         try:
+            with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
+                if (
+                    self.db
+                ):  # a newer release's changes, which may be in the log only, are no damage
+                    self.file.check(self.db)
             self.file.discard(self.inode, self.patience)
         finally:
             self.close()
@@ -62,7 +68,7 @@ class Connection(ForkAware):
         return self.db is not None and self.file.inode() != self.inode
 
     def follow_path(self) -> None:
-        """Leave a file that has been removed. Without its log it may lack erasures, so it goes too."""
+        """Close if the file has been removed. If its log has, delete it, as it may lack erasures."""
         with self.lock:
             if self.is_replaced():
                 self.close()

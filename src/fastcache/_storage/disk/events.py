@@ -28,6 +28,7 @@ class Events(ForkAware):
         self._last: list[Any] | None = None  # the position and stamp of the last event applied
         self._looked_at = -math.inf
         self.losses = 0
+        self.starts = 0  # a connection from before the last start may be to a file that is gone
         self.after_fork()
 
     def after_fork(self) -> None:
@@ -76,6 +77,7 @@ class Events(ForkAware):
 
     def _start_over(self, end: list[Any]) -> list[Any]:
         self.losses += self._last is not None
+        self.starts += 1
         self._memory.invalidate(EVERYTHING)
         return end
 
@@ -89,7 +91,7 @@ class Events(ForkAware):
                 if "keys" in event
                 else Tags._make(map(bytes.fromhex, event["tags"]))
             )
-            made_at = float(event.get("time", -math.inf))
+            made_at = float(event.get("time", -math.inf))  # without one, it is only about copies
         except (ValueError, LookupError, TypeError):  # from a later release, perhaps
             target, made_at = EVERYTHING, math.inf
         # Work that began after the event, but before this poll, is good. A host's processes share

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from .rows import APPLICATION_ID, SCHEMA, VERSION
+from .rows import APPLICATION_ID, SCHEMA, VERSION, Damaged
 
 if sys.platform != "win32":
     import fcntl
@@ -44,7 +44,7 @@ def is_damage(error: BaseException) -> bool:
     """Damage to a table's definition shows as a name that is unknown, or is not even text."""
     return (
         code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        or isinstance(error, UnicodeDecodeError)
+        or isinstance(error, Damaged | UnicodeDecodeError)
         or (code_of(error) == sqlite3.SQLITE_ERROR and bool(_UNKNOWN_NAME.search(str(error))))
     )
 
@@ -103,7 +103,7 @@ class File:
                 uri=True,
             )
             try:
-                patiently(patience, lambda: self._check(db))
+                patiently(patience, lambda: self.check(db))
                 db.executescript(
                     "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
                     "PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = -8192;"
@@ -147,10 +147,11 @@ class File:
             return False
         with contextlib.closing(sqlite3.connect(self._uri + "?immutable=1", uri=True)) as db:
             db.execute("PRAGMA writable_schema = ON")  # it may be short of pages that its log has
-            self._check(db)
+            self.check(db)
         return True
 
-    def _check(self, db: sqlite3.Connection) -> None:
+    def check(self, db: sqlite3.Connection) -> None:
+        """Raise Refused unless it is ours, in this release's format."""
         try:
             (application,) = db.execute("PRAGMA application_id").fetchone()
             (version,) = db.execute("PRAGMA user_version").fetchone()

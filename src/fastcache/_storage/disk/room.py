@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .connection import Connection, listed
 from .file import FAILURES, patiently
-from .rows import PAGE, key_of
+from .rows import PAGE, Damaged, key_of
 
 R = TypeVar("R")
 
@@ -48,14 +48,14 @@ class Room:
         self._file_pages = (max_bytes - for_log - shared_index) // PAGE
         self._pages = self._file_pages - 2 * self.event_bytes // PAGE - 16
         self.evictions = 0
-        # When the log starts again, its file is cut back to this. So a longer one is due.
+        # When the log starts again, its file is cut back to this. A longer file needs a checkpoint.
         connection.settings = f"PRAGMA journal_size_limit = {self._threshold}"
 
     def transact(self, work: Callable[[sqlite3.Connection], R], patience: float) -> R:
         """Run it with the file to itself."""
 
-        def attempt(db: sqlite3.Connection) -> R:
-            patiently(patience, lambda: self._begin(db))
+        def in_transaction(db: sqlite3.Connection) -> R:
+            self._begin(db)
             try:
                 result = work(db)
                 db.execute("COMMIT")
@@ -64,14 +64,17 @@ class Room:
                 if db.in_transaction:
                     db.execute("ROLLBACK")
 
+        def attempt() -> R:  # the connection is free between attempts, so that a fork need not wait
+            if not connection.lock.acquire(timeout=patience):
+                raise BlockingIOError("the file is locked")
+            try:
+                connection.follow_path()
+                return connection.run(in_transaction)
+            finally:
+                connection.lock.release()
+
         connection = self._connection
-        if not connection.lock.acquire(timeout=patience):
-            raise BlockingIOError("the file is locked")
-        try:
-            connection.follow_path()
-            return connection.run(attempt)
-        finally:
-            connection.lock.release()
+        return patiently(patience, attempt)
 
     def _begin(self, db: sqlite3.Connection) -> None:
         db.execute("BEGIN IMMEDIATE")
@@ -86,9 +89,8 @@ class Room:
             self._begin(db)
 
     def empty_log(self, patience: float) -> None:
-        self._connection.run(
-            lambda db: patiently(patience, lambda: _checkpoint(db, "PASSIVE", "TRUNCATE"))
-        )
+        run = self._connection.run
+        patiently(patience, lambda: run(lambda db: _checkpoint(db, "PASSIVE", "TRUNCATE")))
 
     def tidy(self, is_idle: bool = False) -> None:
         """Between transactions, so that the next one need not wait for it."""
@@ -101,7 +103,10 @@ class Room:
             pass  # the next transaction that needs it to be done reports why it cannot be
 
     def make(self, db: sqlite3.Connection, size: int) -> bool:
-        """Return whether there is room for this much. If not, make some, and commit before asking again."""
+        """Return whether there is room for this much. If not, make some: commit, and ask again.
+
+        With nothing left to remove, the answer is yes.
+        """
         pages, free = db.execute(
             "SELECT * FROM pragma_page_count, pragma_freelist_count"
         ).fetchone()
@@ -116,14 +121,14 @@ class Room:
         return True
 
     def _expire(self, db: sqlite3.Connection, wanted: int) -> bool:
-        source = "SELECT * FROM entries WHERE deadline <= :now"
+        source = "SELECT rowid AS id, * FROM entries WHERE deadline <= :now"
         return self.remove(db, source, {}, wanted).size > 0
 
     def _evict(self, db: sqlite3.Connection, wanted: int) -> bool:
         """The sample is some runs of neighbours, so that the victims lie in few pages."""
         count = min(wanted // PAGE // 2 + 1, ROWS_AT_A_TIME)
         source = """
-            SELECT * FROM entries WHERE rowid IN (
+            SELECT rowid AS id, * FROM entries WHERE rowid IN (
               SELECT DISTINCT entries.rowid FROM json_each(:places) CROSS JOIN entries
               WHERE entries.rowid IN (
                 SELECT rowid FROM entries WHERE rowid >= CAST(
@@ -144,11 +149,14 @@ class Room:
         values: dict[str, Any],
         wanted: float = float("inf"),
     ) -> Removed:
-        """Remove as many of a query's entries as one transaction may, or as free `wanted` bytes."""
+        """Remove as many of a query's entries as one transaction may, or as free `wanted` bytes.
+
+        The query gives each one's rowid as `id`.
+        """
         rows = listed(
             db,
-            "json_array(slot, size, name)",
-            f"""SELECT slot, length(data) + length(name) AS size,
+            "json_array(id, size, name)",
+            f"""SELECT id, length(data) + length(name) AS size,
                   CASE WHEN deadline > :now THEN hex(name) END AS name
                 FROM ({source}) LIMIT {ROWS_AT_A_TIME}""",
             values | {"now": time.time()},
@@ -159,11 +167,12 @@ class Room:
             if count and (logged > self.step_bytes or freed >= wanted):
                 break
             count, freed = count + 1, freed + (size or 0) + 1
-        if count:
-            slots = json.dumps([row[0] for row in rows[:count]])
-            db.execute(
-                "DELETE FROM entries WHERE slot IN (SELECT value FROM json_each(?))", [slots]
-            )
+        query = "DELETE FROM entries WHERE rowid IN (SELECT value FROM json_each(?))"
+        if (
+            count
+            and db.execute(query, [json.dumps([r[0] for r in rows[:count]])]).rowcount != count
+        ):
+            raise Damaged("an index and its table disagree")
         keys = [key_of(bytes.fromhex(name)) for _, _, name in rows[:count] if name is not None]
         return Removed(keys, freed, count == len(rows) < ROWS_AT_A_TIME)
 

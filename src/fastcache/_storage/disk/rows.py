@@ -54,7 +54,7 @@ _PLAIN, _LZ4 = 1, 2
 
 
 class Damaged(ValueError):
-    """A row whose checksum fails, or whose body cannot be restored."""
+    """What was read cannot be what was written, though SQLite has raised no error."""
 
 
 class Row(NamedTuple):

@@ -6,6 +6,7 @@ write-ahead mode a reader waits for no writer.
 """
 
 import contextlib
+import itertools
 import os
 import sqlite3
 import time
@@ -19,7 +20,7 @@ from ..queue import Write
 from ..runners import Runner
 from ..tags import Target
 from ..tier import CALL, NO_TOKEN, Intent, Miss, SecondTier, Stored
-from .claims import Claims
+from .claims import Claim, Claims
 from .connection import Connection
 from .events import Events
 from .file import FAILURES, File, Refused, is_busy, patiently
@@ -29,6 +30,7 @@ from .status import Status, describe
 from .writes import Writes
 
 _POLL_SECONDS, _RETRY_SECONDS, _OPENING_SECONDS = 0.01, 0.1, 0.5
+_SIDE_FILE_POLLS = 5  # polls for each look at the side files
 _READS_ON_A_LOOP = 64  # keys; more are read on a thread
 _READS_NOTED = 1000  # each second. Eviction needs no more than a sample
 _READ = "SELECT data FROM entries WHERE slot = ? AND name = ?"
@@ -51,7 +53,7 @@ class DiskTier(SecondTier):
         self._claims = Claims(self._space, room, self._follower, events, self.calls)
         self._writes = Writes(self._space, room, events, self._claims, memory, self.calls)
         self._read_slots: set[int] = set()
-        self._noted_at = 0.0
+        self._noted_at, self._reader_start, self._polls = 0.0, 0, itertools.count()
         try:
             with self._follower.lock:
                 file.prepare(_OPENING_SECONDS)
@@ -75,7 +77,7 @@ class DiskTier(SecondTier):
         reader, results = self._reader, None
         if reader.lock.acquire(not runner.is_async):
             try:
-                if not runner.is_async or (reader.db and len(keys) <= _READS_ON_A_LOOP):
+                if not runner.is_async or (self._can_read() and len(keys) <= _READS_ON_A_LOOP):
                     results = self._read(keys)
             finally:
                 reader.lock.release()
@@ -85,6 +87,9 @@ class DiskTier(SecondTier):
             outcome = self._claims.ask(keys[0])
             return await runner.offload(lambda: self._claim(keys, outcome), self.workers)
         return results
+
+    def _can_read(self) -> bool:
+        return self._reader.db is not None and self._reader_start == self._events.starts
 
     def _read_locked(self, keys: list[str]) -> list[Stored | Miss]:
         with self._reader.lock:
@@ -96,7 +101,9 @@ class DiskTier(SecondTier):
         for key in keys:
             slot, stored = self._space.slot(name := name_of(key)), None
             try:
-                if reader.db is None:
+                if not self._can_read():
+                    reader.close()
+                    self._reader_start = self._events.starts
                     self._cursor = reader.open().cursor()
                 row = self._cursor.execute(_READ, (slot, name)).fetchone()
                 stored = row and unseal(slot, row[0])
@@ -118,12 +125,12 @@ class DiskTier(SecondTier):
 
     def _should_claim(self, results: list[Stored | Miss]) -> bool:
         """After the first key come a batch's inputs. If those are all here, there will be no call."""
-        misses = [type(result) is Miss for result in results]
-        return misses[0] and any(misses[1:] or misses) and not self._status.refuses_writes
+        is_missing, *inputs = [type(result) is Miss for result in results]
+        return is_missing and (not inputs or any(inputs)) and not self._status.refuses_writes
 
-    def _claim(self, keys: list[str], outcome: list[bool]) -> list[Stored | Miss]:
+    def _claim(self, keys: list[str], outcome: Claim) -> list[Stored | Miss]:
         try:
-            is_called_for = self._claims.settle(keys[0], outcome)
+            is_called_for = self._claims.is_anothers(keys[0], outcome)
         except FAILURES:
             is_called_for = False
             self._counters.add("errors")
@@ -186,11 +193,12 @@ class DiskTier(SecondTier):
         at_exit.closers.discard(self.close_now)
 
     def _look(self) -> None:
-        follower, before = self._follower, self._follower.db and self._follower.inode
-        if follower.is_replaced():
-            follower.close()
-        follower.run(lambda db: patiently(_OPENING_SECONDS, lambda: self._events.catch_up(db)))
-        if before and before != follower.inode:
+        follower = self._follower
+        before = follower.inode if follower.db else None
+        if follower.is_replaced() or next(self._polls) % _SIDE_FILE_POLLS == 0:
+            follower.follow_path()
+        patiently(_OPENING_SECONDS, lambda: follower.run(self._events.catch_up))
+        if before is not None and before != follower.inode:
             self._status.started_afresh()
         if self._reader.db and self._reader.inode != follower.inode:
             self._reader.close()
@@ -223,7 +231,7 @@ class DiskTier(SecondTier):
                 connection.close()
 
     def _release_if_closed(self) -> None:
-        if not self.start():
+        if self._is_closed:
             self._writer.close()
 
 

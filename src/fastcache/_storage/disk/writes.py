@@ -20,7 +20,7 @@ from .room import ROWS_AT_A_TIME, Room, log_bytes
 from .rows import PAGE, Row, Space, name_of, seal
 
 PATIENCE = 5  # seconds
-_IN_SLOTS = "SELECT * FROM entries WHERE slot IN (SELECT value FROM json_each(:slots))"
+_IN_SLOTS = "SELECT rowid AS id, * FROM entries WHERE slot IN (SELECT value FROM json_each(:slots))"
 
 Owner = tuple[int, int, bytes, bytes, bytes, bytes]
 Sealed = tuple[Write, int, Row | None]  # with its slot. An entry that is too large has no row
@@ -103,8 +103,8 @@ class Writes:
             tags = {name: tag for name, tag in target._asdict().items() if tag != NO_TAG}
             # A `+` keeps SQLite off an index, so that it takes the first tag's, which is narrowest.
             tests = [f"{'+' * bool(n)}{name} = :{name}" for n, name in enumerate(tags)]
-            source = f"""SELECT entries.* FROM owners CROSS JOIN entries USING (owner)
-                         WHERE {" AND ".join(["space = :space", *tests])}"""
+            source = f"""SELECT entries.rowid AS id, entries.* FROM owners CROSS JOIN entries USING (owner)
+                         WHERE {" AND ".join(["space = :space", "entries.rowid <= :newest", *tests])}"""
             removed = self._erase(target, source, {"space": self._space.number, **tags})
             self._room.empty_log(PATIENCE)
             return removed
@@ -119,6 +119,8 @@ class Writes:
         removed, is_first, is_all = set[str](), True, False
 
         def step(db: sqlite3.Connection) -> tuple[list[str], bool]:
+            if is_first:  # what is written from here on has heard of the erasure, and may stay
+                (values["newest"],) = db.execute("SELECT max(rowid) FROM entries").fetchone()
             keys, _, is_last = self._room.remove(db, source, values)
             if is_first or is_last:
                 self._events.announce(db, target, only_copies=not is_first)
