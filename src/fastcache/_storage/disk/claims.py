@@ -1,13 +1,17 @@
 """Which process is calling the provider for a key. A claim that is not renewed lapses."""
 
+import asyncio
 import json
 import sqlite3
 import time
+from concurrent.futures import Executor
 
 from ..._base.fork import ForkAware
 from ..calls import LEASE_SECONDS, Calls
+from ..runners import Runner
 from .connection import Connection, listed
 from .events import Events
+from .file import FAILURES
 from .room import Room
 from .rows import Space
 
@@ -16,8 +20,13 @@ _ASKED = "(SELECT value FROM json_each(:slots))"
 _IS_LIVE = f"until BETWEEN :now AND :now + {2 * LEASE_SECONDS}"
 
 
-class Claim:
-    is_anothers: bool | None = None  # until it is settled
+class _Batch:
+    """The claims that an event loop asks for while its last ones are being made."""
+
+    def __init__(self, after: "_Batch | None") -> None:
+        self.keys: list[str] = []
+        self.is_open, self.after = True, after
+        self.task: asyncio.Task[set[str]]
 
 
 class Claims(ForkAware):
@@ -31,31 +40,37 @@ class Claims(ForkAware):
 
     def after_fork(self) -> None:
         self.held: set[str] = set()  # it changes only inside a transaction
-        self._asked: dict[str, Claim] = {}
+        self._batches: dict[asyncio.AbstractEventLoop, _Batch] = {}
+        self.errors = 0
 
-    def ask(self, key: str) -> Claim:
-        """Whoever next calls `is_anothers` settles all that have been asked, in one transaction."""
-        with self.lock:
-            return self._asked.setdefault(key, Claim())
+    async def claim(self, runner: Runner, pool: Executor, key: str) -> bool:
+        """Try to, and return whether another process has."""
+        if not runner.is_async:
+            return key in self._claim_now([key])
+        batch = self._batches.get(loop := asyncio.get_running_loop())
+        if batch is None or not batch.is_open or batch.task.done():
+            batch = self._batches[loop] = _Batch(batch)
+            batch.task = asyncio.Task(self._send(batch, runner, pool), loop=loop)  # never eager
+        batch.keys.append(key)
+        return key in await asyncio.shield(batch.task)
 
-    def is_anothers(self, key: str, outcome: Claim) -> bool:
-        """Claim the key, or return True if another process has."""
-
-        def claim(db: sqlite3.Connection) -> None:
-            with self.lock:
-                asked, self._asked = self._asked, {}
-            taken = self._claim(db, list(asked)) if asked else ()
-            for each, place in asked.items():
-                place.is_anothers = each in taken
-
+    async def _send(self, batch: _Batch, runner: Runner, pool: Executor) -> set[str]:
+        loop = asyncio.get_running_loop()
         try:
-            if outcome.is_anothers is None:
-                self._room.transact(claim, _PATIENCE)
+            if batch.after:
+                await asyncio.wait([batch.after.task])
+            batch.is_open, batch.after = False, None
+            return await runner.offload(lambda: self._claim_now(batch.keys), pool)
         finally:
-            with self.lock:
-                if self._asked.get(key) is outcome:
-                    del self._asked[key]
-        return bool(outcome.is_anothers)
+            if self._batches.get(loop) is batch:
+                del self._batches[loop]
+
+    def _claim_now(self, keys: list[str]) -> set[str]:
+        try:
+            return self._room.transact(lambda db: self._claim(db, keys), _PATIENCE)
+        except FAILURES:
+            self.errors += 1
+            return set()
 
     def poll(self, keys: list[str], renews: bool) -> set[str]:
         """Return those that another process is calling for."""
@@ -73,13 +88,13 @@ class Claims(ForkAware):
         wanted = [key for key in keys if key in self._calls.active]  # some have been cancelled
         values = self._values(wanted)
         db.execute(f"DELETE FROM calls WHERE NOT {_IS_LIVE}", values)
-        db.execute(
+        made = db.execute(
             f"""INSERT OR IGNORE INTO calls
                 SELECT value, :me, :now + {LEASE_SECONDS} FROM json_each(:slots)
                 WHERE NOT EXISTS (SELECT 1 FROM entries WHERE slot = value AND deadline > :now)""",
             values,
-        )
-        taken = self._taken(db, wanted)
+        ).rowcount
+        taken = set() if made == len(wanted) else self._taken(db, wanted)
         self.held.update(set(wanted) - taken)
         return taken
 

@@ -19,8 +19,8 @@ from ..memory import Memory
 from ..queue import Write
 from ..runners import Runner
 from ..tags import Target
-from ..tier import CALL, NO_TOKEN, Intent, Miss, SecondTier, Stored
-from .claims import Claim, Claims
+from ..tier import CALL, LOOK, NO_TOKEN, Intent, Miss, SecondTier, Stored
+from .claims import Claims
 from .connection import Connection
 from .events import Events
 from .file import FAILURES, File, Refused, is_busy, patiently
@@ -74,19 +74,25 @@ class DiskTier(SecondTier):
     async def read(
         self, runner: Runner, keys: list[str], tags: bytes, intent: Intent
     ) -> list[Stored | Miss]:
-        reader, results = self._reader, None
-        if reader.lock.acquire(not runner.is_async):
-            try:
-                if not runner.is_async or (self._can_read() and len(keys) <= _READS_ON_A_LOOP):
-                    results = self._read(keys)
-            finally:
-                reader.lock.release()
-        if results is None:
+        if (results := self._read_at_once(runner, keys)) is None:
             results = await runner.offload(lambda: self._read_locked(keys), self.workers)
         if intent is CALL and self._should_claim(results):
-            outcome = self._claims.ask(keys[0])
-            return await runner.offload(lambda: self._claim(keys, outcome), self.workers)
+            is_called_for = await self._claims.claim(runner, self.workers, keys[0])
+            results = await self.read(runner, keys, tags, LOOK)  # a call may have ended meanwhile
+            if is_called_for and type(results[0]) is Miss:
+                results[0] = Miss(is_called_for=True)
         return results
+
+    def _read_at_once(self, runner: Runner, keys: list[str]) -> list[Stored | Miss] | None:
+        """None if that would hold up an event loop."""
+        lock, may_wait = self._reader.lock, not runner.is_async
+        if not lock.acquire(may_wait):
+            return None
+        try:
+            is_quick = may_wait or (len(keys) <= _READS_ON_A_LOOP and self._can_read())
+            return self._read(keys) if is_quick else None
+        finally:
+            lock.release()
 
     def _can_read(self) -> bool:
         return self._reader.db is not None and self._reader_start == self._events.starts
@@ -127,17 +133,6 @@ class DiskTier(SecondTier):
         """After the first key come a batch's inputs. If those are all here, there will be no call."""
         is_missing, *inputs = [type(result) is Miss for result in results]
         return is_missing and (not inputs or any(inputs)) and not self._status.refuses_writes
-
-    def _claim(self, keys: list[str], outcome: Claim) -> list[Stored | Miss]:
-        try:
-            is_called_for = self._claims.is_anothers(keys[0], outcome)
-        except FAILURES:
-            is_called_for = False
-            self._counters.add("errors")
-        results = self._read_locked(keys)  # a call may have ended since the first read
-        if is_called_for and type(results[0]) is Miss:
-            results[0] = Miss(is_called_for=True)
-        return results
 
     # Changing
 
@@ -216,7 +211,7 @@ class DiskTier(SecondTier):
 
     def stats(self) -> Stats:
         return super().stats() | {
-            "errors": self._status.errors + self._counters["errors"],
+            "errors": self._status.errors + self._claims.errors + self._counters["errors"],
             "lost_logs": self._events.losses,
             "damaged": self._counters["damaged"],
             "evictions": self._room.evictions,
