@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import os
 import random
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -90,9 +89,8 @@ def test_a_locked_file_serves_reads(make, disk, caplog):
     with locked(disk):
         assert tier(cache, chat()) == "disk"
         assert not serve(cache, 1)
-        start = time.monotonic()
         cache.fetch("chat", chat("next"), lambda _: answer(), scope="a")
-        assert time.monotonic() - start < 0.2  # it no longer tries to claim its call
+        assert cache._store.tier._claims.errors == 1  # it no longer waits to claim its call
         with pytest.raises(TierUnavailable, match="locked"):
             cache.purge(scope="a")
         assert cache.health()["disk"]["error"] == "it is locked"
@@ -140,9 +138,8 @@ async def test_the_event_loop_waits_for_no_lock(disk, monkeypatch):
                     cache.purge(scope="a"),
                 )
             ]
-            await asyncio.sleep(0.01)
-            assert not any(task.done() for task in tasks)
             assert (await tasks[0]).body == answer()
+            assert not any(task.done() for task in tasks[1:])
         await asyncio.gather(*tasks)
 
 
@@ -193,7 +190,9 @@ def test_a_removed_file_is_started_afresh_by_all(make, disk, caplog, removed):
     one, other = make(disk), make(disk)
     put(one, chat()), one.flush()
     assert tier(other, chat()) == "disk"
-    os.unlink(disk.path.parent / removed) if removed else shutil.rmtree(disk.path.parent, True)
+    os.unlink(disk.path.parent / removed) if removed else disk.path.parent.rename(
+        disk.path.parent.with_name("old")
+    )
     one.purge(scope="a")
     eventually(lambda: len(caplog.records) >= 2 and status(other, chat()) == "miss")
     time.sleep(0.05)

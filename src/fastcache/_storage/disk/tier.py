@@ -27,7 +27,7 @@ from .file import FAILURES, File, Refused, is_busy, patiently
 from .room import Room
 from .rows import Space, name_of, unseal
 from .status import Status, describe
-from .writes import Writes
+from .writes import PATIENCE, Writes
 
 _POLL_SECONDS, _RETRY_SECONDS, _OPENING_SECONDS = 0.01, 0.1, 0.5
 _SIDE_FILE_POLLS = 5  # polls for each look at the side files
@@ -42,7 +42,7 @@ class DiskTier(SecondTier):
     def __init__(
         self, path: str | os.PathLike[str], prefix: str, max_bytes: int, memory: Memory
     ) -> None:
-        super().__init__(memory, _OPENING_SECONDS)
+        super().__init__(memory, PATIENCE)
         self._file = file = File(path)
         self._reader, self._follower, self._writer = (
             Connection(file, _OPENING_SECONDS) for _ in range(3)
@@ -189,14 +189,14 @@ class DiskTier(SecondTier):
 
     def _look(self) -> None:
         follower = self._follower
-        before = follower.inode if follower.db else None
+        db, before = follower.db, (follower.inode, self._events.starts)
         if follower.is_replaced() or next(self._polls) % _SIDE_FILE_POLLS == 0:
             follower.follow_path()
         patiently(_OPENING_SECONDS, lambda: follower.run(self._events.catch_up))
-        if before is not None and before != follower.inode:
+        if db and db is not follower.db and before != (follower.inode, self._events.starts):
             self._status.started_afresh()
-        if self._reader.db and self._reader.inode != follower.inode:
-            self._reader.close()
+        if self._reader.db and not self._can_read():
+            self._reader.close()  # so that a removed file's space is freed
 
     def health(self) -> Stats:
         """Try a write, so that a full or locked file is not ok."""
