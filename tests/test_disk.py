@@ -14,7 +14,7 @@ import time
 
 import pytest
 from provider import events
-from support import ROOT, answer, chat, eventually, put, status, tier
+from support import ROOT, answer, chat, eventually, in_child, put, status, tier
 
 from fastcache import Caller, DualCache, LLMCache
 
@@ -252,6 +252,21 @@ def test_a_process_that_falls_behind_the_log_drops_its_memory(disk):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_childs_threads_start_with_every_lock_free(disk):
+    code = """
+import os, signal, sys
+from fastcache import DualCache
+cache, codes = DualCache(path=sys.argv[1]), set()
+for _ in range(10):
+    cache.set("parent", b""), cache.flush()
+    if not os.fork():
+        signal.alarm(10), cache.set("child", b""), cache.flush(), os._exit(0)
+    codes.add(os.wait()[1])
+print(codes)"""
+    assert in_child(code, disk.path) == "{0}"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_holds_its_own_locks(disk):
     """Otherwise the parent would take itself for the last user, and remove the child's log."""
     code = """
@@ -266,6 +281,7 @@ else:
         cache.set(str(n), b""), cache.flush(), time.sleep(0.01)
     os._exit(cache.stats()["disk"]["lost_logs"])"""
     assert (
-        subprocess.check_output([sys.executable, "-W", "ignore", "-c", code, disk.path]) == b"0\n"
+        subprocess.check_output([sys.executable, "-W", "ignore", "-c", code, disk.path], timeout=60)
+        == b"0\n"
     )
     assert (disk.entries(), disk.query("PRAGMA integrity_check")) == (61, [("ok",)])

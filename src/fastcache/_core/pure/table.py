@@ -3,32 +3,25 @@
 import collections
 import functools
 import os
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
 from ..._base.constants import MAX_USES, SAMPLE, SWEPT_PER_WRITE, TINY
+from ..._base.fork import ForkAware
 from .policy import Policy
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_lock = threading.RLock()
+_tables = ForkAware()  # a child gets a new lock before any of its threads start
 _busy = False
 _postponed: list[Callable[[], object]] = []
 _trash: list[object] = []  # released after the lock, since a finaliser may use a cache
 
-if hasattr(os, "register_at_fork"):
-
-    def _renew_lock() -> None:
-        global _lock
-        _lock = threading.RLock()
-
+if hasattr(os, "register_at_fork"):  # so that a child finds no table half changed
     os.register_at_fork(
-        before=lambda: _lock.acquire(),
-        after_in_parent=lambda: _lock.release(),
-        after_in_child=_renew_lock,
+        before=lambda: _tables.lock.acquire(), after_in_parent=lambda: _tables.lock.release()
     )
 
 
@@ -43,7 +36,7 @@ def _exclusive(meanwhile: R) -> Callable[[Callable[P, R]], Callable[P, R]]:
         @functools.wraps(method)
         def locked(*args: P.args, **kwargs: P.kwargs) -> R:
             global _busy, _trash
-            with _lock:
+            with _tables.lock:
                 if _busy:
                     _postponed.append(lambda: method(*args, **kwargs))
                     return meanwhile
@@ -168,7 +161,7 @@ class Map:
         self.fence += 1
 
     def values(self) -> list[Any]:
-        with _lock:
+        with _tables.lock:
             return [item.value for table in self.tables for item in list(table.index.values())]
 
     def check(self) -> None:
