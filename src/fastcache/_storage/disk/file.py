@@ -8,6 +8,7 @@ import os
 import re
 import sqlite3
 import sys
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,6 +24,9 @@ R = TypeVar("R")
 # What a file can raise. With damaged text, Python's sqlite3 raises a ValueError.
 FAILURES = sqlite3.Error, OSError, ValueError
 
+# Without the GIL, a statement is freed by the thread that made it, some time after another has let
+# it go. Kept ones would so outlive a connection's closing, and be freed in the middle of a fork.
+_CACHED_STATEMENTS = 0 if sysconfig.get_config_var("Py_GIL_DISABLED") else 128
 _SIDE_FILES = "-wal", "-shm"
 _UNKNOWN_NAME = re.compile(r"^no such (column|table: (?!json_|pragma_))|unsupported file format")
 
@@ -100,6 +104,7 @@ class File:
                 timeout=0,
                 isolation_level=None,
                 check_same_thread=False,
+                cached_statements=_CACHED_STATEMENTS,
                 uri=True,
             )
             try:
