@@ -46,24 +46,6 @@ async def test_a_thousand_tasks_on_two_caches_make_one_call(server, mode):
     assert (len(calls), server.names(0)) == (1, set())
 
 
-@pytest.mark.anyio
-async def test_two_far_caches_share_out_five_hundred_calls(far):
-    calls = []
-
-    async def call(request):
-        calls.append(request)
-        await asyncio.sleep(0.05)
-        return answer(request["messages"][0]["content"])
-
-    options = {"redis": far.url, "redis_timeout": 2}
-    async with AsyncLLMCache(**options) as one, AsyncLLMCache(**options) as other:
-        orders = (one, range(500)), (other, range(499, -1, -1))
-        asked = [(cache, str(n)) for cache, order in orders for n in order]
-        found = await asyncio.gather(*(c.fetch("chat", chat(n), call, scope="a") for c, n in asked))
-    assert [each.body for each in found] == [answer(n) for _, n in asked]
-    assert len(calls) == 500
-
-
 @pytest.mark.parametrize("first", ["lookup", "failed call", "refused answer", "timed-out read"])
 def test_nobody_waits_for_a_call_that_nobody_makes(make, server, proxy, first):
     one, other = make(proxy, redis_timeout=0.1), make(server)

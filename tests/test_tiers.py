@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from provider import embeddings, events
 from support import answer, chat, eventually, every_removal, in_child, put, status, tier
+from tiers import InRedis
 
 from fastcache import AsyncLLMCache, Caller, LLMCache
 
@@ -195,8 +196,17 @@ def test_four_processes_make_one_call(shared, tmp_path_factory):
     assert statuses == ["hit", "hit", "hit", "miss"]
 
 
+@pytest.fixture(params=["near redis", "far redis", "disk"])
+def options(request):
+    if request.param == "disk":
+        return request.getfixturevalue("disk").options
+    if request.param == "far redis":
+        return {"redis": request.getfixturevalue("far").url, "redis_timeout": 2}
+    return InRedis(request.getfixturevalue("server")).options
+
+
 @pytest.mark.anyio
-async def test_two_caches_share_out_five_hundred_calls(shared):
+async def test_two_caches_share_out_five_hundred_calls(options):
     calls = []
 
     async def call(request):
@@ -204,7 +214,7 @@ async def test_two_caches_share_out_five_hundred_calls(shared):
         await asyncio.sleep(0.05)
         return answer(request["messages"][0]["content"])
 
-    async with AsyncLLMCache(**shared.options) as one, AsyncLLMCache(**shared.options) as other:
+    async with AsyncLLMCache(**options) as one, AsyncLLMCache(**options) as other:
         orders = (one, range(500)), (other, range(499, -1, -1))
         asked = [(cache, str(n)) for cache, order in orders for n in order]
         found = await asyncio.gather(*(c.fetch("chat", chat(n), call, scope="a") for c, n in asked))

@@ -56,9 +56,8 @@ class Connection(ForkAware):
     def _discard(self) -> None:
         try:
             with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
-                if (
-                    self.db
-                ):  # a newer release's changes, which may be in the log only, are no damage
+                # A newer release's changes, which may be in the log only, are no damage.
+                if self.db:
                     self.file.check(self.db)
             self.file.discard(self.inode, self.patience)
         finally:

@@ -55,8 +55,8 @@ class Room:
         """Run it with the file to itself."""
 
         def in_transaction(db: sqlite3.Connection) -> R:
-            self._begin(db)
             try:
+                self._begin(db)
                 result = work(db)
                 db.execute("COMMIT")
                 return result
@@ -78,15 +78,10 @@ class Room:
 
     def _begin(self, db: sqlite3.Connection) -> None:
         db.execute("BEGIN IMMEDIATE")
-        is_ready = False
-        try:
-            is_ready = self._connection.file.log_size() <= 2 * self._threshold
-        finally:
-            if not is_ready:
-                db.execute("ROLLBACK")
-        if not is_ready:
+        while self._connection.file.log_size() > 2 * self._threshold:
+            db.execute("ROLLBACK")
             _checkpoint(db, "PASSIVE", "TRUNCATE")
-            self._begin(db)
+            db.execute("BEGIN IMMEDIATE")
 
     def empty_log(self, patience: float) -> None:
         run = self._connection.run

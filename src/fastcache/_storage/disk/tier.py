@@ -43,7 +43,7 @@ class DiskTier(SecondTier):
         self, path: str | os.PathLike[str], prefix: str, max_bytes: int, memory: Memory
     ) -> None:
         super().__init__(memory, PATIENCE)
-        self._file = file = File(path)
+        file = File(path)
         self._reader, self._follower, self._writer = (
             Connection(file, _OPENING_SECONDS) for _ in range(3)
         )

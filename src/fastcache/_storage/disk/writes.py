@@ -77,8 +77,8 @@ class Writes:
         size = sum([len(row.data) + len(row.name) + PAGE for row in rows.values()])
         if rows and not room.make(db, size):
             return None
-        replaced = {slot: write.key for write, slot, _ in part if write.replaces}
-        values = {"slots": json.dumps([*rows.keys() | replaced.keys()]), "now": time.time()}
+        replaced = {slot for write, slot, _ in part if write.replaces}
+        values = {"slots": json.dumps([*rows.keys() | replaced]), "now": time.time()}
         found = listed(db, "json_array(slot, deadline > :now)", _IN_SLOTS, values)
         outdated = []
         for slot, is_live in found:
